@@ -1,0 +1,55 @@
+//! Reading forwarding headers from the right, where trusted proxies write.
+//!
+//! What a client sent stands to the left, and can affect nothing that is read before it.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+/// The addresses in one header line, last first. An unreadable entry is `None`.
+#[inline]
+pub(super) fn from_right(line: &[u8], is_rfc_7239: bool) -> impl Iterator<Item = Option<IpAddr>> {
+    split_from_right(line, b',').map(move |entry| parse_node(if is_rfc_7239 { for_parameter(entry)? } else { entry }))
+}
+
+/// Splits at each `separator` outside a quoted string. A proxy may quote the client's `Host`.
+#[inline]
+fn split_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let mut is_quoted = false;
+        let found = (0..text.len()).rfind(|&index| {
+            // Read backwards, a quote after a backslash is escaped: an opening one follows `=`.
+            if text[index] == b'"' && !(is_quoted && text[..index].ends_with(b"\\")) {
+                is_quoted = !is_quoted;
+            }
+            text[index] == separator && !is_quoted
+        });
+        rest = found.map(|index| &text[..index]);
+        Some(text[found.map_or(0, |index| index + 1)..].trim_ascii())
+    })
+}
+
+fn for_parameter(element: &[u8]) -> Option<&[u8]> {
+    let mut values = split_from_right(element, b';').filter_map(|pair| {
+        let equals = pair.iter().position(|&byte| byte == b'=')?;
+        pair[..equals].trim_ascii().eq_ignore_ascii_case(b"for").then(|| pair[equals + 1..].trim_ascii())
+    });
+    values.next().filter(|_| values.next().is_none())
+}
+
+/// An address, perhaps quoted, bracketed, or with a port or a zone.
+#[inline]
+fn parse_node(node: &[u8]) -> Option<IpAddr> {
+    let node = str::from_utf8(node).ok()?;
+    if let Ok(address) = node.parse::<Ipv4Addr>() {
+        return Some(address.into());
+    }
+    let node = node.strip_prefix('"').and_then(|node| node.strip_suffix('"')).unwrap_or(node);
+    let host = match (node.strip_prefix('['), node.split_once(':')) {
+        (Some(bracketed), _) => bracketed.split_once(']')?.0,
+        (None, Some((host, port))) if !port.contains(':') => host,
+        _ => node,
+    };
+    let host = host.split_once('%').map_or(host, |(host, _zone)| host);
+    host.parse::<IpAddr>().ok().map(|address| address.to_canonical())
+}

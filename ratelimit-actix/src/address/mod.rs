@@ -1,0 +1,144 @@
+//! The client's address.
+//!
+//! Any client can send a forwarding header, so one is read only from a trusted peer, and only the
+//! one that is configured: a proxy that sets one passes the others through.
+
+mod entries;
+mod ranges;
+
+use std::{
+    cell::Cell,
+    net::{IpAddr, Ipv4Addr},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use actix_web::{
+    dev::RequestHead,
+    http::header::{FORWARDED, HeaderName, X_FORWARDED_FOR},
+};
+pub(crate) use ranges::Ranges;
+use ratelimit_core::{ConfigError, bail};
+
+/// How far a chain of trusted proxies is followed.
+const MAX_ENTRIES: usize = 64;
+
+#[derive(Debug, Default)]
+pub(crate) struct AddressConfig {
+    pub trusted_proxies: Vec<String>,
+    pub trusted_hops: Option<usize>,
+    pub header: Option<String>,
+    pub no_peer_is_loopback: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Addresses {
+    proxies: Ranges,
+    hops: Option<usize>,
+    header: HeaderName,
+    no_peer: Option<IpAddr>,
+    has_warned: AtomicBool,
+}
+
+impl Default for Addresses {
+    fn default() -> Self {
+        Self {
+            proxies: Ranges::default(),
+            hops: None,
+            header: X_FORWARDED_FOR,
+            no_peer: None,
+            has_warned: false.into(),
+        }
+    }
+}
+
+impl Addresses {
+    pub(crate) fn new(config: &AddressConfig) -> Result<Self, ConfigError> {
+        let if_everyone =
+            "any client could then forge its address, so for proxies at unknown addresses use `trusted_hops(n)`";
+        let proxies = Ranges::parse("trusted_proxies", if_everyone, &config.trusted_proxies)?;
+        match config.trusted_hops {
+            Some(_) if !proxies.is_empty() => bail!("both `trusted_proxies` and `trusted_hops` are set; keep one"),
+            Some(hops) if !(1..=MAX_ENTRIES).contains(&hops) => {
+                bail!(
+                    "`trusted_hops` is {hops}; use the number of proxies, 1 to {MAX_ENTRIES}, or leave it out if there is none"
+                )
+            }
+            None if proxies.is_empty() && config.header.is_some() => {
+                bail!(
+                    "`client_ip_header` is set but no peer is trusted to send it; add `trusted_proxies` or `trusted_hops`"
+                )
+            }
+            _ => {}
+        }
+        let header = match &config.header {
+            None => X_FORWARDED_FOR,
+            Some(name) => name.trim().parse().map_err(|_| {
+                ConfigError::new(format!("`client_ip_header` is {name:?}; use one header name, such as \"x-real-ip\""))
+            })?,
+        };
+        let no_peer = config.no_peer_is_loopback.then_some(Ipv4Addr::LOCALHOST.into());
+        Ok(Self { proxies, hops: config.trusted_hops, header, no_peer, has_warned: false.into() })
+    }
+
+    #[inline]
+    pub(crate) fn client(&self, head: &RequestHead) -> Option<IpAddr> {
+        let peer = head.peer_addr.map(|peer| peer.ip().to_canonical());
+        let is_trusted = |peer: Option<IpAddr>| peer.map_or(self.proxies.has_unix, |peer| self.proxies.contains(peer));
+        if self.hops.is_some() || (!self.proxies.is_empty() && (is_trusted(peer) || is_trusted(peer.or(self.no_peer))))
+        {
+            return self.forwarded_client(head).or(peer).or(self.no_peer);
+        }
+        if peer.is_none_or(is_internal) && !self.has_warned.load(Relaxed) {
+            self.warn_if_forwarded(head);
+        }
+        peer.or(self.no_peer)
+    }
+
+    /// The first untrusted entry, or else the last trusted one that can be read.
+    fn forwarded_client(&self, head: &RequestHead) -> Option<IpAddr> {
+        let is_rfc_7239 = self.header == FORWARDED;
+        let lines = head.headers.get_all(&self.header).rev();
+        let entries = lines.flat_map(|line| entries::from_right(line.as_bytes(), is_rfc_7239));
+        let mut nearest = None;
+        for entry in entries.take(self.hops.unwrap_or(MAX_ENTRIES)) {
+            match (entry, self.hops) {
+                (Some(address), None) if !self.proxies.contains(address) => return entry,
+                (Some(_), _) => nearest = entry,
+                (None, None) => break,
+                // A hop is trusted by its position, and may hide its own address.
+                (None, Some(_)) => {}
+            }
+        }
+        nearest
+    }
+
+    #[inline]
+    fn warn_if_forwarded(&self, head: &RequestHead) {
+        const HEADERS: [HeaderName; 4] = [
+            X_FORWARDED_FOR,
+            FORWARDED,
+            HeaderName::from_static("x-real-ip"),
+            HeaderName::from_static("cf-connecting-ip"),
+        ];
+        thread_local!(static SEEN: Cell<u32> = const { Cell::new(0) });
+        // Internal traffic without a proxy should not pay for four lookups on every request.
+        let seen = SEEN.replace(SEEN.get().wrapping_add(1));
+        if (seen < 1024 || seen.is_multiple_of(64))
+            && let Some(header) = HEADERS.into_iter().find(|header| head.headers.contains_key(header))
+            && !self.has_warned.swap(true, Relaxed)
+        {
+            tracing::warn!(
+                target: "ratelimit",
+                "`{header}` arrives from a local peer that is not trusted, so all of that proxy's clients count as one; list the proxy in `Limiter::builder().trusted_proxies([..])`"
+            );
+        }
+    }
+}
+
+#[inline]
+fn is_internal(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_private() || address.is_loopback(),
+        IpAddr::V6(address) => address.is_unique_local() || address.is_loopback(),
+    }
+}

@@ -1,0 +1,151 @@
+//! What `#[rate_limit]` calls. As little as possible is generic, to keep builds quick.
+
+pub(crate) mod constants;
+pub(crate) mod field;
+
+use std::{
+    convert::Infallible,
+    future::{Ready, ready},
+};
+
+use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, dev::Payload};
+use ratelimit_core::{Value, adapter::Site};
+
+use crate::{
+    Limiter, Rejection,
+    layer::Pending,
+    limiter::warn_if_identity_came_late,
+    request_key::Reader,
+    tally::{Tally, outcome_of},
+};
+
+/// Links the handlers in a module to the rules that are written beside it.
+pub trait Controller {
+    /// The module's rules.
+    fn site() -> &'static Site;
+}
+
+/// The site of a handler that has only its controller's rules.
+pub static NO_RULES: Site = Site::new(&[], "", None);
+
+/// Reads one item from the extracted arguments: `layer << 16 | rule << 8 | item`.
+type Read<Early> = for<'a> fn(&'a Early, u32) -> Value<'a>;
+
+/// The [`Read`] of a handler whose rules name no argument.
+pub fn no_arguments<Early>(_: &Early, _: u32) -> Value<'_> {
+    Value::Missing
+}
+
+/// Names a handler's return type in a branch that is never taken.
+pub fn never<T>() -> T {
+    unreachable!()
+}
+
+/// The one argument of a limited handler. It lets [`run`] decide when each real one is extracted.
+pub struct Gate {
+    request: HttpRequest,
+    payload: Payload,
+}
+
+impl FromRequest for Gate {
+    type Error = Infallible;
+    type Future = Ready<Result<Self, Infallible>>;
+
+    #[inline]
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        ready(Ok(Self { request: request.clone(), payload: payload.take() }))
+    }
+}
+
+/// Runs a handler behind its rules. `Late` is a body that no rule names, and `Early` the rest.
+pub async fn run<Early, Late, Handling>(
+    gate: Gate,
+    controllers: &'static [fn() -> &'static Site],
+    own: &'static Site,
+    read: Read<Early>,
+    handler: impl FnOnce(Early, Late) -> Handling,
+) -> HttpResponse
+where
+    Early: FromRequest,
+    Late: FromRequest,
+    Handling: Future<Output: Responder>,
+{
+    let mut visit = Visit { gate, controllers, own, tally: Tally::default() };
+    let response = match visit.enter(read).await {
+        Ok((early, late)) => respond(handler(early, late).await, &visit),
+        Err(response) => response,
+    };
+    visit.leave(response).await
+}
+
+#[inline]
+fn respond(output: impl Responder, visit: &Visit) -> HttpResponse {
+    output.respond_to(&visit.gate.request).map_into_boxed_body()
+}
+
+struct Visit {
+    gate: Gate,
+    controllers: &'static [fn() -> &'static Site],
+    own: &'static Site,
+    tally: Tally,
+}
+
+type Arguments<'a> = &'a dyn Fn(u32) -> Value<'a>;
+
+impl Visit {
+    async fn enter<Early: FromRequest, Late: FromRequest>(
+        &mut self,
+        read: Read<Early>,
+    ) -> Result<(Early, Late), HttpResponse> {
+        self.check(None).await?;
+        let early =
+            Early::from_request(&self.gate.request, &mut self.gate.payload).await.map_err(HttpResponse::from_error)?;
+        self.check(Some(&|item| read(&early, item))).await?;
+        let late =
+            Late::from_request(&self.gate.request, &mut self.gate.payload).await.map_err(HttpResponse::from_error)?;
+        Ok((early, late))
+    }
+
+    /// Checks the rules that need the arguments if they are given, and otherwise the others.
+    #[inline]
+    async fn check(&mut self, arguments: Option<Arguments<'_>>) -> Result<(), HttpResponse> {
+        for layer in 0..=self.controllers.len() {
+            let decision = match self.check_layer(layer, arguments) {
+                Ok(None) => continue,
+                Ok(Some(pending)) => Box::pin(pending.decide(Limiter::of(&self.gate.request), &mut self.tally)).await,
+                Err(rejection) => Err(rejection),
+            };
+            decision.map_err(|rejection| self.tally.refuse(&self.gate.request, rejection))?;
+        }
+        Ok(())
+    }
+
+    fn check_layer(&mut self, layer: usize, arguments: Option<Arguments<'_>>) -> Result<Option<Pending>, Rejection> {
+        let site = self.controllers.get(layer).map_or(self.own, |site| site());
+        if site.specs().iter().all(|spec| spec.needs_arguments != arguments.is_some()) {
+            return Ok(None);
+        }
+        let request = &self.gate.request;
+        let limiter = Limiter::of(request);
+        let rules = site.rules().map_err(|error| Rejection::misconfigured(limiter, "", error.to_string()))?;
+        let numbered = (0..).zip(rules).zip(site.specs());
+        let rules = numbered
+            .filter(|(_, spec)| spec.needs_arguments == arguments.is_some())
+            .map(|((index, rule), _)| ((layer as u32) << 16 | index << 8, rule));
+        let read = |item| arguments.map_or(Value::Missing, |arguments| arguments(item));
+        Reader { limiter, request, is_routed: true }.check(rules, read, &mut self.tally)
+    }
+
+    #[inline]
+    async fn leave(&mut self, mut response: HttpResponse) -> HttpResponse {
+        if self.tally.must_await_settling() {
+            Box::pin(self.tally.settle(outcome_of(&response))).await;
+        }
+        self.tally.settle_now(|| outcome_of(&response));
+        if self.tally.lacked_identity {
+            warn_if_identity_came_late(&self.gate.request);
+        }
+        self.tally.finish(&mut response);
+        response
+    }
+}

@@ -1,0 +1,174 @@
+//! The limit headers.
+//!
+//! Layers meet in the response itself: each one, on the way out, replaces what an inner one wrote
+//! only if its own rule is closer to exhaustion.
+
+use std::{cmp::Reverse, sync::LazyLock};
+
+use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use ratelimit_core::{
+    adapter::Claim,
+    store::{Micros, Verdict},
+};
+
+/// Which headers tell a client about its allowance. Times are in seconds from now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HeaderStyle {
+    /// `RateLimit-Limit`, `RateLimit-Remaining` and `RateLimit-Reset`, for the rule closest to
+    /// exhaustion.
+    #[default]
+    RateLimit,
+    /// The same three, as `X-RateLimit-*`.
+    XRateLimit,
+    /// The IETF draft's `RateLimit-Policy` and `RateLimit`, which list every rule by name.
+    Ietf,
+    /// None. A refusal still has `Retry-After`.
+    None,
+}
+
+const PLAIN: [HeaderName; 3] = [
+    HeaderName::from_static("ratelimit-limit"),
+    HeaderName::from_static("ratelimit-remaining"),
+    HeaderName::from_static("ratelimit-reset"),
+];
+const PREFIXED: [HeaderName; 3] = [
+    HeaderName::from_static("x-ratelimit-limit"),
+    HeaderName::from_static("x-ratelimit-remaining"),
+    HeaderName::from_static("x-ratelimit-reset"),
+];
+const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const IETF_STATE: HeaderName = HeaderName::from_static("ratelimit");
+
+/// A structured-field string is printable ASCII. Without quotes or commas, lists split simply.
+const ESCAPED_IN_NAMES: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b',').add(b'%');
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Standing {
+    limit: u32,
+    remaining: u32,
+    reset: u32,
+}
+
+impl Standing {
+    /// Less is closer to exhaustion.
+    #[inline]
+    fn slack(self) -> (u32, Reverse<u32>) {
+        (self.remaining, Reverse(self.reset))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    name: &'static str,
+    quota: u32,
+    window: u32,
+    standing: Standing,
+}
+
+/// What one layer will write.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Stamp {
+    #[default]
+    Nothing,
+    Closest {
+        standing: Standing,
+        is_prefixed: bool,
+    },
+    Every(Vec<Policy>),
+}
+
+impl Stamp {
+    #[inline(always)]
+    pub(crate) fn add(&mut self, style: HeaderStyle, claim: &Claim, verdict: &Verdict) {
+        if !claim.shows_in_headers() || style == HeaderStyle::None {
+            return;
+        }
+        let limit = claim.terms.capacity;
+        let standing = Standing { limit, remaining: verdict.remaining(limit), reset: whole_seconds(verdict.reset) };
+        match self {
+            _ if style == HeaderStyle::Ietf => self.add_policy(claim, standing),
+            Self::Closest { standing: closest, .. } if closest.slack() <= standing.slack() => {}
+            _ => *self = Self::Closest { standing, is_prefixed: style == HeaderStyle::XRateLimit },
+        }
+    }
+
+    fn add_policy(&mut self, claim: &Claim, standing: Standing) {
+        let policy = Policy {
+            name: claim.rule_name(),
+            quota: claim.terms.max,
+            window: whole_seconds(claim.terms.window),
+            standing,
+        };
+        match self {
+            Self::Every(policies) => policies.push(policy),
+            _ => *self = Self::Every(vec![policy]),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn apply(&self, headers: &mut HeaderMap) {
+        match self {
+            Self::Nothing => {}
+            Self::Closest { standing, is_prefixed } => write_closest(headers, *standing, *is_prefixed),
+            Self::Every(policies) => write_policies(headers, policies),
+        }
+    }
+}
+
+fn write_closest(headers: &mut HeaderMap, standing: Standing, is_prefixed: bool) {
+    let [limit, remaining, reset] = if is_prefixed { PREFIXED } else { PLAIN };
+    let read = |name: &HeaderName| str::from_utf8(headers.get(name)?.as_bytes()).ok()?.parse::<u32>().ok();
+    let is_inner_closer = read(&remaining).is_some_and(|inner| {
+        inner < standing.remaining
+            || (inner == standing.remaining && read(&reset).is_some_and(|inner| inner >= standing.reset))
+    });
+    if !is_inner_closer {
+        headers.insert(limit, number(standing.limit));
+        headers.insert(remaining, number(standing.remaining));
+        headers.insert(reset, number(standing.reset));
+    }
+}
+
+fn write_policies(headers: &mut HeaderMap, policies: &[Policy]) {
+    let read = |name| -> Vec<String> {
+        let lines = headers.get_all(name).filter_map(|line| line.to_str().ok());
+        lines.flat_map(|line| line.split(',')).map(|item| item.trim().to_owned()).collect()
+    };
+    let (mut quotas, mut states) = (read(IETF_POLICY), read(IETF_STATE));
+    for Policy { name, quota, window, standing: Standing { remaining, reset, .. } } in policies {
+        let name = format!("\"{}\";", utf8_percent_encode(name, ESCAPED_IN_NAMES));
+        let listed =
+            |item: &String| item.strip_prefix(&name)?.strip_prefix("a=")?.split(';').next()?.parse::<u32>().ok();
+        if states.iter().filter_map(listed).any(|listed| listed <= *remaining) {
+            continue;
+        }
+        quotas.retain(|item| !item.starts_with(&name));
+        states.retain(|item| !item.starts_with(&name));
+        quotas.push(format!("{name}q={quota};w={window}"));
+        // Draft 12 reads `a` and `w`, and drafts 8 to 11 read `r` and `t`.
+        states.push(format!("{name}a={remaining};w={reset};r={remaining};t={reset}"));
+    }
+    for (name, items) in [(IETF_POLICY, quotas), (IETF_STATE, states)] {
+        if let Ok(value) = HeaderValue::try_from(items.join(", ")) {
+            headers.insert(name, value);
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn whole_seconds(span: Micros) -> u32 {
+    span.div_ceil(1_000_000).try_into().unwrap_or(u32::MAX)
+}
+
+/// A header value, without allocating if the number has up to four digits.
+#[inline]
+pub(crate) fn number(value: u32) -> HeaderValue {
+    static DIGITS: LazyLock<String> = LazyLock::new(|| (0..10_000).map(|value| format!("{value:04}")).collect());
+    if value >= 10_000 {
+        return value.into();
+    }
+    let end = (value as usize + 1) * 4;
+    HeaderValue::from_static(&DIGITS[end - 1 - value.checked_ilog10().unwrap_or(0) as usize..end])
+}

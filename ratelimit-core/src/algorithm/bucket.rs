@@ -1,0 +1,50 @@
+//! The token bucket. It keeps the tokens that it lacks, so a change of `max` keeps the count.
+//!
+//! A token is `window` parts, and `rate` parts return every microsecond: nothing is rounded.
+
+use super::{Receipt, State, Terms};
+use crate::clock::{Micros, SECOND};
+
+/// Caps a refill time at about a century, which keeps all times within 53 bits.
+pub(super) const LONGEST_REFILL: Micros = 3_200_000_000 * SECOND;
+
+impl State {
+    #[inline]
+    pub(super) fn refill(&mut self, window: Micros, now: Micros) {
+        if self.count > 0 && now > self.at {
+            let parts = u128::from(now - self.at) * u128::from(self.extra().rate);
+            self.return_parts(window, parts);
+            self.at = now;
+        }
+    }
+
+    /// Returns what is left of the hit if it was the first to be refilled. Any more could be
+    /// refill that the bucket, without the hit, would have been too full to hold.
+    pub(super) fn refund_tokens(&mut self, terms: &Terms, receipt: Receipt) {
+        let rate = self.extra().rate.max(terms.max);
+        let refilled = u128::from(self.at.saturating_sub(receipt.at)) * u128::from(rate);
+        let charged = u128::from(terms.cost) * u128::from(terms.window);
+        self.return_parts(terms.window, charged.saturating_sub(refilled));
+    }
+
+    /// The time at which `tokens` more will have returned.
+    #[inline]
+    pub(super) fn refilled_at(&self, window: Micros, tokens: u32) -> Micros {
+        let (credit, rate) = self.extra.as_ref().map_or((0, 1), |extra| (extra.credit, extra.rate.max(1)));
+        let parts = (u128::from(tokens) * u128::from(window)).saturating_sub(credit.into());
+        self.at + parts.div_ceil(rate.into()).min(LONGEST_REFILL.into()) as Micros
+    }
+
+    #[inline]
+    fn return_parts(&mut self, window: Micros, parts: u128) {
+        let parts = parts + u128::from(self.extra().credit);
+        let tokens = parts / u128::from(window);
+        if tokens >= self.count.into() {
+            self.count = 0;
+            self.extra().credit = 0;
+        } else {
+            self.count -= tokens as u32;
+            self.extra().credit = (parts - tokens * u128::from(window)) as u64;
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The list of hits behind `sliding`, `log` and `fixed`.
+//!
+//! Each entry expires one window after its time. `log` gives every instant an entry, `sliding`
+//! merges those of one cell, and `fixed` has one entry, timed at the first hit.
+
+use super::{
+    Receipt, Terms,
+    state::{Extra, Hit, State},
+};
+use crate::{clock::Micros, grammar::Algorithm};
+
+/// Cells in a window, and so also the largest `max` that needs none.
+const CELLS: u32 = 32;
+
+impl State {
+    #[inline(always)]
+    pub(super) fn expire_hits(&mut self, window: Micros, now: Micros) {
+        if self.at + window <= now {
+            self.count = 0;
+        }
+        if let Some(extra) = &mut self.extra
+            && extra.older_weight > 0
+            && extra.oldest_at + window <= now
+        {
+            extra.expire_older(window, now);
+        }
+    }
+
+    /// Makes the newest entry the one that a hit at `now` belongs to.
+    #[inline(always)]
+    pub(super) fn advance_newest(&mut self, terms: &Terms, now: Micros) {
+        // After a clock has stepped back, a hit joins the newest entry: late, never early.
+        if now <= self.at {
+            return;
+        }
+        let uses_cells = terms.algorithm == Algorithm::Sliding && terms.max > CELLS;
+        if !uses_cells || now - self.at > now % (terms.window / u64::from(CELLS)) {
+            self.retire_newest();
+        }
+        self.at = now;
+    }
+
+    fn retire_newest(&mut self) {
+        let hit = Hit { at: self.at, count: std::mem::take(&mut self.count) };
+        self.extra().push(hit);
+    }
+
+    /// The time of the entry that holds the `nth` oldest unit of weight.
+    #[inline(always)]
+    pub(super) fn time_of_hit(&self, nth: u32) -> Micros {
+        match &self.extra {
+            Some(extra) if nth == 1 && extra.older_weight > 0 => extra.oldest_at,
+            Some(extra) if nth <= extra.older_weight => extra.time_of_older(nth),
+            _ => self.at,
+        }
+    }
+
+    pub(super) fn refund_hit(&mut self, terms: &Terms, receipt: Receipt, now: Micros) {
+        if receipt.at + terms.window <= now.max(self.at) || receipt.at > self.at {
+            return;
+        }
+        // Merging only moves an entry's time up, so the hit is in the first entry not before it.
+        if let Some(extra) = &mut self.extra {
+            let index = extra.older.partition_point(|hit| hit.at < receipt.at);
+            if index < extra.older.len() {
+                extra.take(index, terms.cost);
+                return;
+            }
+        }
+        self.count = self.count.saturating_sub(terms.cost);
+        if self.count == 0
+            && let Some(extra) = &mut self.extra
+            && let Some(&previous) = extra.older.back()
+        {
+            extra.take(extra.older.len() - 1, previous.count);
+            (self.at, self.count) = (previous.at, previous.count);
+        }
+    }
+}
+
+impl Extra {
+    pub(super) fn push(&mut self, hit: Hit) {
+        if self.older.is_empty() {
+            self.oldest_at = hit.at;
+        }
+        self.older_weight += hit.count;
+        self.older.push_back(hit);
+    }
+
+    fn take(&mut self, index: usize, weight: u32) {
+        let hit = &mut self.older[index];
+        let taken = weight.min(hit.count);
+        hit.count -= taken;
+        self.older_weight -= taken;
+        if hit.count == 0 {
+            self.older.remove(index);
+            self.oldest_at = self.older.front().map_or(0, |hit| hit.at);
+        }
+    }
+
+    fn expire_older(&mut self, window: Micros, now: Micros) {
+        let expired = self.older.partition_point(|hit| hit.at + window <= now);
+        self.older_weight -= self.older.drain(..expired).map(|hit| hit.count).sum::<u32>();
+        self.oldest_at = self.older.front().map_or(0, |hit| hit.at);
+    }
+
+    fn time_of_older(&self, nth: u32) -> Micros {
+        let mut weight = 0;
+        let hit = self.older.iter().find(|hit| {
+            weight += hit.count;
+            weight >= nth
+        });
+        hit.map_or(self.oldest_at, |hit| hit.at)
+    }
+}

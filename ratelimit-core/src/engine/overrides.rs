@@ -1,0 +1,159 @@
+//! Changing a rule without a deploy.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    fmt,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+
+use crate::{
+    bail,
+    grammar::{ConfigError, check_amount, hint},
+    rule::{self, Series},
+    slots::Slots,
+};
+
+/// Changes to rules, by rule name. Read it with serde from TOML, JSON or any other format.
+///
+/// ```
+/// # use ratelimit_core::{Override, Overrides};
+/// let overrides = Overrides::new().set("login", Override::new().max(10).shadow(true));
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(transparent)]
+pub struct Overrides(BTreeMap<String, Override>);
+
+impl Overrides {
+    /// No changes: every rule is as its source says.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds or replaces the changes to one rule.
+    #[must_use]
+    pub fn set(mut self, rule: impl Into<String>, changes: Override) -> Self {
+        self.0.insert(rule.into(), changes);
+        self
+    }
+}
+
+/// The changes to one rule. What it leaves out stays as the source says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Override {
+    pub(super) max: Option<u32>,
+    pub(super) shadow: Option<bool>,
+    pub(super) enabled: Option<bool>,
+}
+
+impl Override {
+    /// No changes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Replaces the allowance, also a per-request one. Counts are kept, and 0 refuses everything.
+    pub fn max(self, max: u32) -> Self {
+        Self { max: Some(max), ..self }
+    }
+
+    /// Makes the rule count without refusing, or the reverse.
+    pub fn shadow(self, shadow: bool) -> Self {
+        Self { shadow: Some(shadow), ..self }
+    }
+
+    /// Turns the rule off with `false`.
+    pub fn enabled(self, enabled: bool) -> Self {
+        Self { enabled: Some(enabled), ..self }
+    }
+
+    /// One word, so that a request reads it without a lock. Zero is no change.
+    fn pack(self) -> u64 {
+        let flag = |flag: Option<bool>| flag.map_or(0, |flag| 2 | u64::from(flag));
+        self.max.map_or(0, |max| 1 << 32 | u64::from(max)) | flag(self.shadow) << 34 | flag(self.enabled) << 36
+    }
+
+    #[inline]
+    fn unpack(word: u64) -> Self {
+        let flag = |bits: u64| (bits & 2 != 0).then_some(bits & 1 != 0);
+        Self { max: (word & 1 << 32 != 0).then_some(word as u32), shadow: flag(word >> 34), enabled: flag(word >> 36) }
+    }
+}
+
+// By hand, because the derived error for an unknown field suggests nothing.
+impl<'de> Deserialize<'de> for Override {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Fields)
+    }
+}
+
+struct Fields;
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Override;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table for one rule, with any of `max`, `shadow` and `enabled`")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Override, A::Error> {
+        let mut changes = Override::new();
+        while let Some(field) = map.next_key::<String>()? {
+            let is_repeated = match field.trim().to_ascii_lowercase().as_str() {
+                "max" => {
+                    let max = check_amount("max", map.next_value::<i64>()?.into(), 0).map_err(de::Error::custom)?;
+                    changes.max.replace(max).is_some()
+                }
+                "shadow" => changes.shadow.replace(map.next_value()?).is_some(),
+                "enabled" => changes.enabled.replace(map.next_value()?).is_some(),
+                other => {
+                    let hint = hint(other, &["max", "shadow", "enabled"]);
+                    return Err(de::Error::custom(format_args!("unknown override {field:?}; {hint}")));
+                }
+            };
+            if is_repeated {
+                return Err(de::Error::custom(format_args!("the override {field:?} is given twice; keep one")));
+            }
+        }
+        Ok(changes)
+    }
+}
+
+/// The overrides in force.
+pub(crate) struct Tuning {
+    words: Slots<AtomicU64>,
+    overridden: Mutex<Vec<u16>>,
+}
+
+impl Tuning {
+    pub(crate) fn new() -> Self {
+        Self { words: Slots::new(), overridden: Mutex::default() }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, series: &Series) -> Override {
+        self.words.get(series.name_index).map_or_else(Override::new, |word| Override::unpack(word.load(Relaxed)))
+    }
+
+    /// Changes nothing unless every name is known.
+    pub(super) fn replace(&self, overrides: &Overrides) -> Result<(), ConfigError> {
+        let mut words = BTreeMap::new();
+        for (name, changes) in &overrides.0 {
+            match words.entry(rule::name_index(name)?) {
+                Entry::Vacant(entry) => drop(entry.insert(changes.pack())),
+                Entry::Occupied(_) => bail!("the rule {:?} is overridden twice; keep one", name.trim()),
+            }
+        }
+        let mut overridden = self.overridden.lock();
+        for index in std::mem::replace(&mut *overridden, words.keys().copied().collect()) {
+            words.entry(index).or_insert(0);
+        }
+        for (index, word) in words {
+            self.words.get_or_init(index, AtomicU64::default).store(word, Relaxed);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! Calls to a store that can be slow or down.
+
+use std::{
+    collections::BTreeSet,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{Claim, breaker::Breaker, refusals::Refusals};
+use crate::{
+    algorithm::{Settlement, Terms, Verdict},
+    background, observe,
+    rule::Series,
+    store::{Charge, Store, StoreError},
+};
+
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The deadline runs in slices. A worker held up by a handler, one that hashes a password say,
+/// loses one slice to that and not the whole deadline, so a healthy store is not taken for down.
+const DEADLINE_SLICES: u32 = 8;
+
+pub(super) struct Shared {
+    store: Arc<dyn Store>,
+    prefix: &'static str,
+    deadline: Duration,
+    breaker: Breaker,
+    pub refusals: Refusals,
+}
+
+impl Shared {
+    pub(super) fn new(store: Arc<dyn Store>, prefix: &str, deadline: Duration) -> Self {
+        Self { store, prefix: intern(prefix), deadline, breaker: Breaker::default(), refusals: Refusals::new() }
+    }
+
+    pub(super) fn charge_for(&self, claim: &Claim) -> Charge {
+        Charge { terms: claim.terms, series: claim.series, prefix: self.prefix, digest: claim.counter }
+    }
+
+    pub(super) async fn charge(self: &Arc<Self>, claims: &[Claim]) -> Result<Vec<Verdict>, StoreError> {
+        let charges: SmallVec<[Charge; 2]> = claims.iter().map(|claim| self.charge_for(claim)).collect();
+        let asked_at = self.refusals.now();
+        let verdicts = self.guarded(self.charge_checked(&charges)).await?;
+        self.refusals.remember(claims, &verdicts, asked_at);
+        Ok(verdicts)
+    }
+
+    pub(super) async fn settle(
+        self: &Arc<Self>,
+        charge: &Charge,
+        settlement: Settlement,
+    ) -> Result<Verdict, StoreError> {
+        let verdict = self.guarded(self.store.settle(charge, settlement)).await;
+        self.refusals.forget(charge.digest);
+        verdict
+    }
+
+    /// Charges `counters` throwaway counters, past the breaker. A ping would not notice a store
+    /// that is full, read-only or missing a grant.
+    pub(super) async fn probe(&self, counters: usize) -> Result<(), StoreError> {
+        let series = Series::probe();
+        let terms = Terms::new(series.algorithm, u32::MAX, series.window);
+        let charge = |_| Charge { terms, series, prefix: self.prefix, digest: fastrand::u128(..1024) };
+        let charges: Vec<_> = (0..counters).map(charge).collect();
+        self.within_deadline(self.charge_checked(&charges)).await.map(drop)
+    }
+
+    /// A missing verdict must not pass for an admission.
+    async fn charge_checked(&self, charges: &[Charge]) -> Result<Vec<Verdict>, StoreError> {
+        let verdicts = self.store.charge(charges).await?;
+        if verdicts.len() != charges.len() {
+            return Err(StoreError::new(format_args!(
+                "the store gave {} verdicts for {} charges",
+                verdicts.len(),
+                charges.len()
+            )));
+        }
+        Ok(verdicts)
+    }
+
+    async fn guarded<T>(self: &Arc<Self>, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+        self.breaker.check()?;
+        let started = Instant::now();
+        let result = self.within_deadline(call).await;
+        match &result {
+            Ok(_) => {
+                self.breaker.succeeded();
+                observe::store_answered(started.elapsed());
+            }
+            Err(error) if self.breaker.failed(error) => self.probe_until_back(),
+            Err(_) => {}
+        }
+        result
+    }
+
+    async fn within_deadline<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+        let mut call = pin!(call);
+        for _ in 0..DEADLINE_SLICES {
+            if let Ok(result) = tokio::time::timeout(self.deadline / DEADLINE_SLICES, &mut call).await {
+                return result;
+            }
+        }
+        Err(StoreError::new(format_args!("no answer within the `store_timeout` of {:?}", self.deadline)))
+    }
+
+    fn probe_until_back(self: &Arc<Self>) {
+        let shared = Arc::downgrade(self);
+        background::spawn(async move {
+            loop {
+                tokio::time::sleep(PROBE_INTERVAL).await;
+                let Some(shared) = shared.upgrade() else { return };
+                // In a task of its own, so that a store that panics cannot leave the breaker open.
+                let prober = shared.clone();
+                match tokio::spawn(async move { prober.probe(1).await }).await {
+                    Ok(Ok(())) => return shared.breaker.close(),
+                    Ok(Err(error)) => drop(shared.breaker.failed(&error)),
+                    Err(_) => {}
+                }
+            }
+        });
+    }
+}
+
+/// A program has few prefixes, and a plain reference spares every charge a reference count.
+fn intern(prefix: &str) -> &'static str {
+    static PREFIXES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut prefixes = PREFIXES.lock();
+    let prefix = prefixes.get(prefix).copied().unwrap_or_else(|| prefix.to_owned().leak());
+    prefixes.insert(prefix);
+    prefix
+}

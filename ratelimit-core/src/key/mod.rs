@@ -1,0 +1,191 @@
+//! From a request's values to the bytes that identify a counter.
+//!
+//! Each part ends in its length and its kind, so different lists of values never give the same
+//! bytes. Stored keys are digests of these bytes: `docs/format.md` pins them.
+
+mod fold;
+mod identity;
+mod value;
+
+use std::net::IpAddr;
+
+pub use identity::{Client, Identity};
+use smallvec::SmallVec;
+pub use value::{KeyValue, KeyValues, Value};
+
+use crate::grammar::{Folding, Placeholder, Source};
+
+type Bytes = SmallVec<[u8; 96]>;
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Text = 1,
+    Tenant = 2,
+    User = 3,
+    Ipv4 = 4,
+    Ipv6 = 6,
+}
+
+/// A value that cannot stand for its placeholder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BadValue {
+    /// It is absent or empty.
+    Missing,
+    /// `<ip>` was given something else.
+    NotAnAddress,
+    /// `<client>` was given text that could be an address or a user.
+    Ambiguous,
+}
+
+/// The values of one key, folded and encoded.
+#[derive(Debug)]
+pub struct Key {
+    bytes: Bytes,
+    ipv6_prefix: u8,
+    address: Option<IpAddr>,
+    by_account: bool,
+}
+
+impl Key {
+    #[inline]
+    pub(crate) fn new(ipv6_prefix: u8) -> Self {
+        Self { bytes: Bytes::new(), ipv6_prefix, address: None, by_account: false }
+    }
+
+    #[inline]
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The address that the key counts, unless it also names an account.
+    #[inline]
+    pub fn counted_address(&self) -> Option<IpAddr> {
+        self.address.filter(|_| !self.by_account)
+    }
+
+    /// Appends the value of one placeholder. After an error, the key is unchanged.
+    #[inline]
+    pub fn push(&mut self, placeholder: &Placeholder, value: Value<'_>) -> Result<(), BadValue> {
+        let Placeholder { source, folding, .. } = placeholder;
+        match (source, value) {
+            (_, Value::Missing) => Err(BadValue::Missing),
+            (Source::Ip | Source::Client, Value::Address(address)) => {
+                self.push_address(address);
+                self.address = Some(address);
+                Ok(())
+            }
+            (_, Value::Address(address)) => {
+                self.push_stand_in(address);
+                Ok(())
+            }
+            (_, Value::Client { identity, address }) => self.push_client(placeholder, identity, address),
+            (_, Value::Text(text)) => self.push_text(placeholder, text),
+            (_, Value::Integer(number)) => self.push_text(placeholder, itoa::Buffer::new().format(number)),
+            (_, Value::Display(value)) => fold::with_text(value, |text| self.push_text(placeholder, text)),
+            (_, Value::Bytes(bytes)) => match str::from_utf8(bytes) {
+                Ok(text) => self.push_text(placeholder, text),
+                Err(_) => {
+                    let start = self.bytes.len();
+                    self.bytes.extend_from_slice(bytes);
+                    if *folding != Folding::Exact {
+                        self.bytes[start..].make_ascii_lowercase();
+                    }
+                    self.by_account = true;
+                    self.end_part(start, Kind::Text)
+                }
+            },
+        }
+    }
+
+    /// Appends the client's address in place of a missing value.
+    pub fn push_stand_in(&mut self, address: IpAddr) {
+        self.push_address(address);
+        self.by_account = true;
+    }
+
+    #[inline]
+    fn push_text(&mut self, placeholder: &Placeholder, text: &str) -> Result<(), BadValue> {
+        let kind = match placeholder.source {
+            Source::Ip => {
+                let address = text.trim().parse().map_err(|_| BadValue::NotAnAddress)?;
+                return self.push(placeholder, Value::Address(address));
+            }
+            Source::Client if text.trim().parse::<IpAddr>().is_ok() => return Err(BadValue::Ambiguous),
+            Source::Route | Source::Path | Source::Method => {
+                return self.push_part(Kind::Text, text, placeholder.folding);
+            }
+            Source::Client | Source::User => Kind::User,
+            Source::Tenant => Kind::Tenant,
+            _ => Kind::Text,
+        };
+        self.by_account = true;
+        self.push_part(kind, text, placeholder.folding)
+    }
+
+    fn push_client(
+        &mut self,
+        placeholder: &Placeholder,
+        identity: Option<&Identity>,
+        address: Option<IpAddr>,
+    ) -> Result<(), BadValue> {
+        let tenant = identity.and_then(Identity::tenant_id);
+        let user = identity.and_then(Identity::user_id);
+        let (tenant, user, address) = match (&placeholder.source, tenant, user) {
+            (Source::Tenant, Some(_), _) => (tenant, None, None),
+            // The tenant comes along: user 7 of one tenant is not user 7 of another.
+            (Source::Client | Source::User, _, Some(_)) => (tenant, user, None),
+            (Source::Client, _, None) => (tenant, None, Some(address.ok_or(BadValue::Missing)?)),
+            _ => (None, None, Some(address.ok_or(BadValue::Missing)?)),
+        };
+        if let Some(tenant) = tenant {
+            self.push_part(Kind::Tenant, tenant, placeholder.folding)?;
+        }
+        if let Some(user) = user {
+            self.push_part(Kind::User, user, placeholder.folding)?;
+        }
+        match address {
+            Some(address) => self.push(placeholder, Value::Address(address)),
+            None => {
+                self.by_account = true;
+                Ok(())
+            }
+        }
+    }
+
+    #[inline]
+    fn push_part(&mut self, kind: Kind, text: &str, folding: Folding) -> Result<(), BadValue> {
+        let start = self.bytes.len();
+        fold::append(&mut self.bytes, text, folding);
+        self.end_part(start, kind)
+    }
+
+    #[inline]
+    fn end_part(&mut self, start: usize, kind: Kind) -> Result<(), BadValue> {
+        let length = self.bytes.len() - start;
+        match u8::try_from(length) {
+            Ok(0) => return Err(BadValue::Missing),
+            Ok(short) => self.bytes.push(short),
+            Err(_) => {
+                self.bytes.extend_from_slice(&(length as u64).to_le_bytes());
+                self.bytes.push(0);
+            }
+        }
+        self.bytes.push(kind as u8);
+        Ok(())
+    }
+
+    #[inline]
+    fn push_address(&mut self, address: IpAddr) {
+        match address.to_canonical() {
+            IpAddr::V4(address) => {
+                let [a, b, c, d] = address.octets();
+                self.bytes.extend_from_slice(&[a, b, c, d, Kind::Ipv4 as u8]);
+            }
+            IpAddr::V6(address) => {
+                let network = address.to_bits() & (u128::MAX << (128 - self.ipv6_prefix));
+                self.bytes.extend_from_slice(&network.to_be_bytes());
+                self.bytes.push(Kind::Ipv6 as u8);
+            }
+        }
+    }
+}

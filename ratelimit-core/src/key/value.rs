@@ -1,0 +1,124 @@
+//! The types that a caller can give as key values.
+
+use std::{
+    borrow::Cow,
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use super::{Client, Identity};
+
+/// One placeholder's value, before folding.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Value<'a> {
+    /// No value.
+    Missing,
+    /// Text.
+    Text(&'a str),
+    /// Bytes that may not be UTF-8, such as a header's.
+    Bytes(&'a [u8]),
+    /// An integer, which is the same value as its decimal text.
+    Integer(i128),
+    /// Whatever this prints.
+    Display(&'a dyn fmt::Display),
+    /// An address. For a placeholder other than `<ip>` and `<client>`, it stands in for a missing
+    /// value.
+    Address(IpAddr),
+    /// A caller, of whom the placeholder picks the parts that it needs.
+    Client {
+        /// Who is logged in.
+        identity: Option<&'a Identity>,
+        /// Where they call from.
+        address: Option<IpAddr>,
+    },
+}
+
+/// A value for one placeholder in a direct call.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a key value",
+    note = "pass a string, an integer, a `Uuid`, an address, an `Identity` or an `Option` of one"
+)]
+pub trait KeyValue {
+    /// The value.
+    fn value(&self) -> Value<'_>;
+}
+
+macro_rules! key_value {
+    ($($($type:ty),+ => |$this:ident| $value:expr;)+) => {$($(
+        impl KeyValue for $type {
+            #[inline]
+            fn value(&self) -> Value<'_> {
+                let $this = self;
+                $value
+            }
+        }
+    )+)+};
+}
+
+key_value! {
+    str, String, Cow<'_, str> => |text| Value::Text(text);
+    u8, u16, u32, u64, usize, i8, i16, i32, i64, isize => |number| Value::Integer(*number as i128);
+    u128, i128, uuid::Uuid, fmt::Arguments<'_> => |value| Value::Display(value);
+    IpAddr => |address| Value::Address(*address);
+    Ipv4Addr, Ipv6Addr => |address| Value::Address((*address).into());
+    Identity => |identity| Value::Client { identity: Some(identity), address: None };
+    Client => |client| Value::Client { identity: client.identity.as_ref(), address: client.address };
+}
+
+impl<T: KeyValue + ?Sized> KeyValue for &T {
+    #[inline]
+    fn value(&self) -> Value<'_> {
+        (**self).value()
+    }
+}
+
+impl<T: KeyValue> KeyValue for Option<T> {
+    #[inline]
+    fn value(&self) -> Value<'_> {
+        self.as_ref().map_or(Value::Missing, T::value)
+    }
+}
+
+/// One [`KeyValue`] for each placeholder of a key: a single value, a tuple, an array or a slice.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the values of a key",
+    note = "pass one value for each placeholder: a string, an integer, an address or an `Identity`, or a tuple of them"
+)]
+pub trait KeyValues {
+    /// The values, in the order of the placeholders.
+    fn values(&self) -> impl ExactSizeIterator<Item = Value<'_>>;
+}
+
+impl<T: KeyValue> KeyValues for T {
+    #[inline]
+    fn values(&self) -> impl ExactSizeIterator<Item = Value<'_>> {
+        std::iter::once(self.value())
+    }
+}
+
+impl<T: KeyValue, const N: usize> KeyValues for [T; N] {
+    #[inline]
+    fn values(&self) -> impl ExactSizeIterator<Item = Value<'_>> {
+        self.iter().map(T::value)
+    }
+}
+
+impl<T: KeyValue> KeyValues for &[T] {
+    fn values(&self) -> impl ExactSizeIterator<Item = Value<'_>> {
+        self.iter().map(T::value)
+    }
+}
+
+macro_rules! tuples {
+    ($(($($type:ident $index:tt),*))+) => {$(
+        impl<$($type: KeyValue),*> KeyValues for ($($type,)*) {
+            #[inline]
+            fn values(&self) -> impl ExactSizeIterator<Item = Value<'_>> {
+                [$(self.$index.value()),*].into_iter()
+            }
+        }
+    )+};
+}
+
+tuples! { () (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5) }

@@ -1,0 +1,99 @@
+//! `max`, `cost` and `when`, which may differ from one request to the next.
+
+use std::{any::Any, fmt, num::NonZero, sync::Arc};
+
+/// A whole number for `max` or `cost`.
+///
+/// Nothing wraps. A `max` below 1 refuses, and one above `u32::MAX` is `u32::MAX`. A `cost` below
+/// zero or above the allowance is refused.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a `max` or a `cost`",
+    label = "expected a whole number",
+    note = "use any integer type; for an `Option`, add `.unwrap_or(..)`"
+)]
+pub trait Amount {
+    /// The number, saturated.
+    fn amount(&self) -> i64;
+}
+
+/// The types that a constant `max`, `burst` or `cost` can have.
+#[diagnostic::on_unimplemented(
+    message = "a constant of type `{Self}` cannot be a `max`, a `burst` or a `cost`",
+    label = "expected a whole number",
+    note = "use any primitive integer type; for a `NonZero`, add `.get()`"
+)]
+pub trait Integer {}
+
+macro_rules! amounts {
+    ($($type:ty)+) => {$(
+        impl Integer for $type {}
+
+        impl Amount for $type {
+            #[inline]
+            fn amount(&self) -> i64 {
+                i64::try_from(*self).unwrap_or(if *self > 0 { i64::MAX } else { i64::MIN })
+            }
+        }
+
+        impl Amount for NonZero<$type> {
+            #[inline]
+            fn amount(&self) -> i64 {
+                self.get().amount()
+            }
+        }
+    )+};
+}
+
+amounts!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
+
+impl<T: Amount> Amount for &T {
+    #[inline]
+    fn amount(&self) -> i64 {
+        (**self).amount()
+    }
+}
+
+type Compute = dyn Fn(&dyn Any) -> Option<i64> + Send + Sync;
+
+/// Where a rule gets a number. For `when`, zero is false.
+#[derive(Clone)]
+pub enum Setting {
+    /// The same for every request.
+    Fixed(i64),
+    /// Computed from the request.
+    Computed(Arc<Compute>),
+    /// Given by the handler, from its arguments.
+    Supplied,
+}
+
+impl Setting {
+    pub(crate) fn computed<R: 'static>(compute: impl Fn(&R) -> i64 + Send + Sync + 'static) -> Self {
+        Self::Computed(Arc::new(move |request| request.downcast_ref().map(&compute)))
+    }
+
+    /// The number, unless it takes something other than this request.
+    #[inline]
+    pub fn get(&self, request: &dyn Any) -> Option<i64> {
+        match self {
+            Self::Fixed(amount) => Some(*amount),
+            Self::Computed(compute) => compute(request),
+            Self::Supplied => None,
+        }
+    }
+
+    pub(crate) fn fixed(&self) -> Option<u32> {
+        match self {
+            Self::Fixed(amount) => Some((*amount).clamp(0, u32::MAX.into()) as u32),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Debug for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(amount) => amount.fmt(f),
+            _ => f.write_str("(per request)"),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The rule tables that the macros emit, which the linker gathers so that all are known at start.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Once, OnceLock},
+    time::Duration,
+};
+
+use super::{Location, Rule, RuleBuilder, Setting, catalog, site_name};
+use crate::grammar::{Algorithm, ConfigError, Count, OnError};
+
+/// A number in a [`Spec`].
+#[derive(Clone, Copy, Debug)]
+pub enum Slot {
+    /// A literal or a constant.
+    Fixed(u32),
+    /// An expression that needs no argument, evaluated for each request.
+    Call(fn() -> i64),
+    /// Given later, by the handler or by `rule!`.
+    Supplied,
+}
+
+/// A span of time in a [`Spec`].
+#[derive(Clone, Copy, Debug)]
+pub enum SpecSpan {
+    /// Absent, or given later by `rule!`.
+    Unset,
+    /// A literal, in microseconds.
+    Micros(u64),
+    /// An expression, evaluated once.
+    Call(fn(&str) -> Result<Duration, ConfigError>),
+}
+
+/// One rule's options as constant data.
+#[derive(Debug)]
+#[allow(missing_docs, reason = "each field is the option of that name")]
+pub struct Spec {
+    pub name: Option<&'static str>,
+    pub key: &'static str,
+    pub max: Slot,
+    pub window: SpecSpan,
+    pub algorithm: Algorithm,
+    pub burst: Option<u32>,
+    pub cost: Slot,
+    pub when: Slot,
+    pub count: Count,
+    pub clear_on_success: bool,
+    pub block: SpecSpan,
+    pub headers: Option<bool>,
+    pub shadow: bool,
+    pub on_error: Option<OnError>,
+    /// Whether the rule reads a handler's argument, and so waits for the extractors.
+    pub needs_arguments: bool,
+    /// Whether `rule!` gives the name, the window or the burst only at run time.
+    pub is_partial: bool,
+    pub line: u32,
+}
+
+impl Spec {
+    /// The options that a rule leaves out.
+    pub const DEFAULT: Self = Self {
+        name: None,
+        key: "<client>",
+        max: Slot::Supplied,
+        window: SpecSpan::Unset,
+        algorithm: Algorithm::Sliding,
+        burst: None,
+        cost: Slot::Fixed(1),
+        when: Slot::Fixed(1),
+        count: Count::All,
+        clear_on_success: false,
+        block: SpecSpan::Unset,
+        headers: None,
+        shadow: false,
+        on_error: None,
+        needs_arguments: false,
+        is_partial: false,
+        line: 0,
+    };
+
+    fn builder(&self, name: String, file: &'static str) -> RuleBuilder {
+        let mut rule = RuleBuilder::new(name, Location { file, line: self.line })
+            .key(self.key)
+            .algorithm(self.algorithm)
+            .count(self.count)
+            .clear_on_success(self.clear_on_success)
+            .shadow(self.shadow);
+        rule = self.burst.into_iter().fold(rule, RuleBuilder::burst);
+        rule = self.headers.into_iter().fold(rule, RuleBuilder::headers);
+        rule = self.on_error.into_iter().fold(rule, RuleBuilder::on_error);
+        rule = self.window.apply("window", rule, RuleBuilder::window);
+        rule = self.block.apply("block", rule, RuleBuilder::block);
+        (rule.max, rule.cost, rule.when) = (Some(self.max.setting()), self.cost.setting(), self.when.setting());
+        rule
+    }
+}
+
+impl Slot {
+    fn setting(self) -> Setting {
+        match self {
+            Self::Fixed(amount) => Setting::Fixed(amount.into()),
+            Self::Call(call) => Setting::Computed(Arc::new(move |_| Some(call()))),
+            Self::Supplied => Setting::Supplied,
+        }
+    }
+}
+
+impl SpecSpan {
+    fn apply(self, option: &str, rule: RuleBuilder, set: fn(RuleBuilder, Duration) -> RuleBuilder) -> RuleBuilder {
+        match self {
+            Self::Unset => rule,
+            Self::Micros(span) => set(rule, Duration::from_micros(span)),
+            Self::Call(call) => match call(option) {
+                Ok(span) => set(rule, span),
+                Err(error) => rule.set(Err(error), |_, ()| {}),
+            },
+        }
+    }
+}
+
+/// The rules of one annotated item, or the one rule of a `rule!`.
+#[derive(Debug)]
+pub struct Site {
+    pub(super) specs: &'static [Spec],
+    pub(super) file: &'static str,
+    /// The `type_name` of a marker inside the item. A `rule!` has none.
+    pub(super) marker: Option<fn() -> &'static str>,
+    rules: OnceLock<Result<Box<[Rule]>, ConfigError>>,
+}
+
+/// A [`Site`], as `inventory` collects it.
+#[derive(Debug)]
+pub struct Declared(pub &'static Site);
+
+inventory::collect!(Declared);
+
+pub(super) fn declared() -> impl Iterator<Item = &'static Site> {
+    inventory::iter::<Declared>().map(|declared| declared.0)
+}
+
+impl Site {
+    /// A site whose rules are built on first use.
+    pub const fn new(specs: &'static [Spec], file: &'static str, marker: Option<fn() -> &'static str>) -> Self {
+        Self { specs, file, marker, rules: OnceLock::new() }
+    }
+
+    /// The options of each rule.
+    #[inline]
+    pub fn specs(&self) -> &'static [Spec] {
+        self.specs
+    }
+
+    /// The rules. Only an expression for `window` or `block` can make this fail.
+    #[inline]
+    pub fn rules(&self) -> Result<&[Rule], &ConfigError> {
+        self.rules.get_or_init(|| self.build()).as_deref()
+    }
+
+    /// The rule of a `rule!` that has only constant options.
+    #[inline]
+    #[track_caller]
+    pub fn rule(&self) -> Rule {
+        self.rules().unwrap_or_else(|error| panic!("{error}"))[0].clone()
+    }
+
+    /// The constant options of a `rule!`, for it to add the others.
+    pub fn builder(&self) -> RuleBuilder {
+        // Listing the declaration later would replace what is known about the finished rule.
+        self.load();
+        self.specs[0].builder(self.specs[0].name.unwrap_or_default().to_owned(), self.file)
+    }
+
+    fn build(&self) -> Result<Box<[Rule]>, ConfigError> {
+        let mut unnamed = 0;
+        let build = |spec: &Spec| {
+            let name = spec.name.map(str::to_owned).unwrap_or_else(|| {
+                unnamed += 1;
+                let path = site_name::of(self);
+                if unnamed == 1 { path } else { format!("{path}#{unnamed}") }
+            });
+            spec.builder(name, self.file).build()
+        };
+        self.specs.iter().map(build).collect()
+    }
+
+    /// Lists what is known. An error is reported where the rule is used.
+    fn load(&self) {
+        match self.specs {
+            [Spec { is_partial: true, name, .. }] => drop(name.map(catalog::declare_name)),
+            _ => drop(self.rules()),
+        }
+    }
+}
+
+pub(super) fn load_all() {
+    static LOADED: Once = Once::new();
+    LOADED.call_once(|| declared().for_each(Site::load));
+}
+
+/// Finds a mistake among the program's attributes that the compiler could not see.
+pub fn check_attributes() -> Result<(), ConfigError> {
+    let mut first_by_name = HashMap::new();
+    for site in declared().filter(|site| site.marker.is_some()) {
+        for rule in site.rules().map_err(Clone::clone)? {
+            let first = *first_by_name.entry(rule.name()).or_insert(rule.series);
+            if first.index != rule.series.index {
+                return Err(ConfigError::new(first.clash_with(rule.series)));
+            }
+        }
+    }
+    Ok(())
+}

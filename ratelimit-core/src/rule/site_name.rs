@@ -1,0 +1,42 @@
+//! The default name of an attribute's rules: the path of its item.
+
+use std::{collections::HashMap, sync::LazyLock};
+
+use super::site::{Site, declared};
+
+/// Sites by path, in source order. Items in two blocks of one function have the same path.
+static BY_PATH: LazyLock<HashMap<String, Vec<&'static Site>>> = LazyLock::new(|| {
+    let mut sites: Vec<_> = declared().filter(|site| site.specs.iter().any(|spec| spec.name.is_none())).collect();
+    sites.sort_by_key(|site| (site.file, site.specs.first().map(|spec| spec.line)));
+    let mut by_path = HashMap::<_, Vec<_>>::new();
+    for site in sites {
+        by_path.entry(path(site)).or_default().push(site);
+    }
+    by_path
+});
+
+pub(super) fn of(site: &Site) -> String {
+    let path = path(site);
+    let earlier = BY_PATH.get(&path).and_then(|sites| sites.iter().position(|other| std::ptr::eq(*other, site)));
+    match earlier {
+        None | Some(0) => path,
+        Some(earlier) => format!("{path}~{}", earlier + 1),
+    }
+}
+
+fn path(site: &Site) -> String {
+    site.marker.map(|marker| normalize(marker())).unwrap_or_default()
+}
+
+/// Removes what our macro and actix's route macros add to the path that the user wrote.
+fn normalize(marker: &str) -> String {
+    let marker = marker.replace("::{{closure}}", "");
+    // A route macro moves the function into `<module::name as HttpServiceFactory>::register`.
+    let service = marker.strip_prefix('<').and_then(|rest| rest.split_once(" as "));
+    if let Some((service, rest)) = service
+        && rest.contains("HttpServiceFactory>::register::")
+    {
+        return service.split('<').next().unwrap_or_default().replace("__actix_web_service_", "");
+    }
+    marker.split("::__rate_limit").next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,103 @@
+//! The counters of one rule.
+
+use std::sync::atomic::AtomicUsize;
+
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+
+use crate::{
+    algorithm::{State, Terms, Verdict},
+    clock::Micros,
+    rule::Series,
+};
+
+/// A shard of a full store stays under the 3,584 entries that 4,096 buckets hold. That wastes
+/// little memory, and keeps a resize or a sweep of one shard far below a millisecond.
+const ENTRIES_PER_SHARD: usize = 3200;
+
+/// A keyed hash of a counter's key, less the one bit that [`Entry`] uses as a flag.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Fingerprint(u64);
+
+/// `hashbrown` reads a hash's lowest bits and its top seven, and shards are picked by the 32 below
+/// those. Nothing reads this one.
+const REFUSING: u64 = 1 << 24;
+
+impl Fingerprint {
+    #[inline]
+    pub(super) fn new(hash: u64) -> Self {
+        Self(hash & !REFUSING)
+    }
+}
+
+pub(super) struct Entry {
+    tagged: u64,
+    pub state: State,
+}
+
+impl Entry {
+    #[inline]
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::new(self.tagged)
+    }
+
+    /// Whether the counter had no room for another hit when it was last charged.
+    pub(super) fn is_refusing(&self) -> bool {
+        self.tagged & REFUSING != 0
+    }
+
+    #[inline]
+    pub(super) fn note(&mut self, terms: &Terms, verdict: &Verdict) {
+        if terms.cost > 0 {
+            self.tagged = self.fingerprint().0 | if verdict.wait > 0 { REFUSING } else { 0 };
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Shard(pub HashTable<Entry>);
+
+impl Shard {
+    #[inline]
+    pub(super) fn find_mut(&mut self, fingerprint: Fingerprint) -> Option<&mut Entry> {
+        self.0.find_mut(fingerprint.0, |entry| entry.fingerprint() == fingerprint)
+    }
+
+    pub(super) fn insert(&mut self, fingerprint: Fingerprint, state: State) -> &mut Entry {
+        let entry = Entry { tagged: fingerprint.0, state };
+        self.0.insert_unique(fingerprint.0, entry, |entry| entry.fingerprint().0).into_mut()
+    }
+
+    pub(super) fn remove(&mut self, fingerprint: Fingerprint) -> bool {
+        self.0.find_entry(fingerprint.0, |entry| entry.fingerprint() == fingerprint).map(|entry| entry.remove()).is_ok()
+    }
+
+    /// Gives memory back after a flood has expired.
+    pub(super) fn shrink(&mut self) {
+        if self.0.len() < self.0.num_buckets() / 8 {
+            self.0.shrink_to(self.0.len() * 2, |entry| entry.fingerprint().0);
+        }
+    }
+}
+
+pub(super) struct Table {
+    pub series: &'static Series,
+    pub shards: Box<[Mutex<Shard>]>,
+    pub len: AtomicUsize,
+}
+
+impl Table {
+    pub(super) fn new(series: &'static Series, capacity: usize) -> Self {
+        let shards = capacity.div_ceil(ENTRIES_PER_SHARD).clamp(32, 1 << 16);
+        Self { series, shards: (0..shards).map(|_| Mutex::default()).collect(), len: 0.into() }
+    }
+
+    #[inline]
+    pub(super) fn shard_of(&self, fingerprint: Fingerprint) -> usize {
+        ((u64::from((fingerprint.0 >> 25) as u32) * self.shards.len() as u64) >> 32) as usize
+    }
+
+    pub(super) fn has_expired(&self, entry: &Entry, now: Micros) -> bool {
+        entry.state.expires_at(self.series.algorithm, self.series.window) <= now
+    }
+}

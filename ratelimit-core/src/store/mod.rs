@@ -1,0 +1,119 @@
+//! Where counters live, and what it takes to write another such place.
+
+#[cfg(any(feature = "redis", feature = "postgres"))]
+mod job;
+mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
+mod url;
+
+use std::{error::Error, fmt, sync::Arc};
+
+pub use async_trait::async_trait;
+pub use memory::MemoryStore;
+pub(crate) use memory::Spot;
+use sha2::{Digest, Sha256};
+pub(crate) use url::open;
+
+#[cfg(feature = "postgres")]
+pub use self::postgres::PostgresStore;
+#[cfg(feature = "redis")]
+pub use self::redis::RedisStore;
+use crate::rule::Series;
+pub use crate::{
+    algorithm::{CorruptState, Receipt, Settlement, State, Terms, Verdict, charge_all},
+    clock::Micros,
+};
+
+/// A place for counters.
+///
+/// The deadline, the breaker and `on_error` are applied around every store, so one only has to
+/// answer or fail. It must never repeat a call whose outcome it does not know.
+/// `conformance::run`, behind the `conformance` feature, tests an implementation.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Charges every counter or none, as [`charge_all`] does, on the store's own clock. Returns a
+    /// verdict for each charge, in order.
+    async fn charge(&self, charges: &[Charge]) -> Result<Vec<Verdict>, StoreError>;
+
+    /// Settles one counter, as [`State::settle`] does.
+    async fn settle(&self, charge: &Charge, settlement: Settlement) -> Result<Verdict, StoreError>;
+
+    /// The synchronous path: a store that returns itself here is called with no future at all.
+    fn as_memory(&self) -> Option<&MemoryStore> {
+        None
+    }
+}
+
+#[async_trait]
+impl<S: Store + ?Sized> Store for Arc<S> {
+    async fn charge(&self, charges: &[Charge]) -> Result<Vec<Verdict>, StoreError> {
+        (**self).charge(charges).await
+    }
+
+    async fn settle(&self, charge: &Charge, settlement: Settlement) -> Result<Verdict, StoreError> {
+        (**self).settle(charge, settlement).await
+    }
+
+    fn as_memory(&self) -> Option<&MemoryStore> {
+        (**self).as_memory()
+    }
+}
+
+/// One counter, and what is asked of it.
+#[derive(Clone, Debug)]
+pub struct Charge {
+    /// What is asked.
+    pub terms: Terms,
+    pub(crate) series: &'static Series,
+    pub(crate) prefix: &'static str,
+    pub(crate) digest: u128,
+}
+
+impl Charge {
+    /// The counter's stored key: `<prefix>:v1:<32 hexadecimal digits>`.
+    pub fn key(&self) -> String {
+        let mut key = String::with_capacity(self.prefix.len() + 36);
+        key.push_str(self.prefix);
+        key.push_str(":v1:");
+        key.push_str(uuid::Uuid::from_u128(self.digest).simple().encode_lower(&mut [0; 32]));
+        key
+    }
+}
+
+/// A counter's identity in shared stores. Every instance and every release must agree on it.
+pub(crate) fn digest(series: &Series, key: &[u8]) -> u128 {
+    let hash = Sha256::new()
+        .chain_update((series.name.len() as u16).to_le_bytes())
+        .chain_update(series.name)
+        .chain_update(&series.algorithm.as_str().as_bytes()[..1])
+        .chain_update(series.window.to_le_bytes())
+        .chain_update(key)
+        .finalize();
+    u128::from_be_bytes(std::array::from_fn(|index| hash[index]))
+}
+
+/// A store could not answer. The message is logged, so it must hold no password.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(Arc<str>);
+
+impl StoreError {
+    /// An error with this message.
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self(message.to_string().into())
+    }
+
+    /// An error whose message is `context`, then `error` and each of its sources.
+    pub fn caused_by(context: &str, error: &(dyn Error + 'static)) -> Self {
+        let mut message = context.to_owned();
+        for cause in std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string) {
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self::new(message)
+    }
+}

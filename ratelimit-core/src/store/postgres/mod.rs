@@ -1,0 +1,92 @@
+//! Counters in PostgreSQL.
+//!
+//! The Rust algorithms run inside a transaction that locks the rows, so SQL holds no copy of them.
+//! Nothing is prepared and nothing outlives a transaction, which suits PgBouncer.
+
+mod address;
+mod database;
+mod dispatch;
+mod tls;
+
+use std::{fmt, sync::Arc};
+
+use deadpool_postgres::Pool;
+use tokio::sync::mpsc;
+
+use self::database::Database;
+use super::{
+    Charge, Settlement, Store, StoreError, Verdict, async_trait,
+    job::{Job, only},
+};
+use crate::{background, clock::FakeClock, grammar::ConfigError};
+
+/// Counters in the table `ratelimit_counters`, which it creates if it is missing.
+///
+/// ```
+/// # use ratelimit_core::store::PostgresStore;
+/// let store = PostgresStore::from_url("postgres://app:secret@10.0.0.1/app?sslmode=require")?;
+/// # Ok::<(), ratelimit_core::ConfigError>(())
+/// ```
+#[derive(Clone)]
+pub struct PostgresStore {
+    database: Arc<Database>,
+    queue: mpsc::UnboundedSender<Job>,
+}
+
+impl PostgresStore {
+    /// The SQL that creates the table, for those who run their own migrations.
+    pub const SCHEMA: &str = include_str!("schema.sql");
+
+    /// A store at a `postgres://` URL, with a small pool of its own.
+    pub fn from_url(url: &str) -> Result<Self, ConfigError> {
+        address::pool(url).map(Self::from_pool)
+    }
+
+    /// A store on the application's own pool, of which it uses at most five connections at once.
+    pub fn from_pool(pool: Pool) -> Self {
+        Self::start(Database { pool, clock: None })
+    }
+
+    /// For tests: tells time by `clock` and not by the server's.
+    #[must_use]
+    pub fn with_clock(self, clock: FakeClock) -> Self {
+        Self::start(Database { pool: self.database.pool.clone(), clock: Some(clock) })
+    }
+
+    /// Deletes expired rows now. The store also does this by itself, about once a minute.
+    pub async fn sweep(&self) -> Result<(), StoreError> {
+        let database = self.database.clone();
+        background::spawn(async move { database.sweep().await }).await.map_err(StoreError::new)?
+    }
+
+    /// All work runs on the background runtime, where connections outlive any worker.
+    fn start(database: Database) -> Self {
+        let (database, (queue, waiting)) = (Arc::new(database), mpsc::unbounded_channel());
+        background::spawn(dispatch::serve(database.clone(), waiting));
+        background::spawn(database::sweep_regularly(Arc::downgrade(&database)));
+        Self { database, queue }
+    }
+
+    async fn call(&self, charges: &[Charge], settlement: Option<Settlement>) -> Result<Vec<Verdict>, StoreError> {
+        let (job, answer) = Job::new(charges, settlement);
+        drop(self.queue.send(job));
+        answer.await
+    }
+}
+
+#[async_trait]
+impl Store for PostgresStore {
+    async fn charge(&self, charges: &[Charge]) -> Result<Vec<Verdict>, StoreError> {
+        if charges.is_empty() { Ok(Vec::new()) } else { self.call(charges, None).await }
+    }
+
+    async fn settle(&self, charge: &Charge, settlement: Settlement) -> Result<Verdict, StoreError> {
+        only(self.call(std::slice::from_ref(charge), Some(settlement)).await?)
+    }
+}
+
+impl fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresStore").finish_non_exhaustive()
+    }
+}

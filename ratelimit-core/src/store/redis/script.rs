@@ -1,0 +1,122 @@
+//! One call of `decide.lua`: its arguments and its reply.
+
+use std::sync::LazyLock;
+
+use redis::{Cmd, ErrorKind, RedisResult, Script, ServerErrorKind, Value, aio::MultiplexedConnection};
+
+use super::node::Failure;
+use crate::{
+    algorithm::little_endian::{put, take},
+    clock::FakeClock,
+    grammar::Algorithm,
+    observe,
+    store::{
+        Receipt, Settlement, Terms, Verdict,
+        job::{Job, distinct_counters},
+    },
+};
+
+const SOURCE: &str = include_str!("decide.lua");
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+
+const VERDICT_BYTES: usize = 30;
+
+/// Redis expires keys in real time, which must not overtake a fake clock that stands still.
+const LEAST_TTL_MS_WITH_FAKE_CLOCK: u64 = 3_600_000;
+
+/// Runs the jobs, in order, and returns the verdicts of all their charges.
+pub(super) async fn run(
+    connection: &mut MultiplexedConnection,
+    jobs: &[Job<Failure>],
+    clock: Option<&FakeClock>,
+    is_redirected: bool,
+) -> RedisResult<Vec<Verdict>> {
+    let (counters, indexes) = distinct_counters(jobs);
+    let input = encode(jobs, &indexes, clock);
+    let call = |name: &str, script: &str| {
+        let mut command = Cmd::with_capacity(counters.len() + 4, counters.len() * 64 + input.len() + 64);
+        command.arg(name).arg(script).arg(counters.len());
+        for counter in &counters {
+            command.arg(counter.key());
+        }
+        command.arg(&input[..]);
+        command
+    };
+    let reply = if is_redirected {
+        let mut pipeline = redis::pipe();
+        pipeline.cmd("ASKING").add_command(call("EVAL", SOURCE));
+        connection.send_packed_commands(&pipeline, 1, 1).await?.pop().unwrap_or(Value::Nil).extract_error()?
+    } else {
+        match connection.send_packed_command(&call("EVALSHA", SCRIPT.get_hash())).await.and_then(Value::extract_error) {
+            // Nothing ran, so this is no second charge.
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                connection.send_packed_command(&call("EVAL", SOURCE)).await?.extract_error()?
+            }
+            reply => reply?,
+        }
+    };
+    match reply {
+        Value::BulkString(bytes) if bytes.len() == indexes.len() * VERDICT_BYTES + 4 => Ok(decode(&bytes)),
+        _ => Err((ErrorKind::UnexpectedReturnType, "the script's reply has the wrong shape").into()),
+    }
+}
+
+fn encode(jobs: &[Job<Failure>], counters: &[usize], clock: Option<&FakeClock>) -> Vec<u8> {
+    let (mut all_terms, mut steps) = (Vec::<Terms>::new(), Vec::with_capacity(counters.len() * 5));
+    let charges = jobs
+        .iter()
+        .flat_map(|job| job.charges.iter().enumerate().map(move |(position, charge)| (job, position, charge)));
+    for ((job, position, charge), counter) in charges.zip(counters) {
+        let terms = all_terms.iter().position(|terms| *terms == charge.terms).unwrap_or_else(|| {
+            all_terms.push(charge.terms);
+            all_terms.len() - 1
+        });
+        let (kind, receipt) = match job.settlement {
+            None => (u64::from(position + 1 == job.charges.len()), None),
+            Some(Settlement::Refund(receipt)) => (2, Some(receipt)),
+            Some(Settlement::Keep(receipt)) => (3, Some(receipt)),
+            Some(Settlement::Clear) => (4, Some(Receipt::default())),
+        };
+        put(&mut steps, [(kind, 1), (*counter as u64 + 1, 2), (terms as u64 + 1, 2)]);
+        if let Some(receipt) = receipt {
+            put(&mut steps, [(receipt.generation.into(), 4), (receipt.at, 7)]);
+        }
+    }
+    let mut input = Vec::with_capacity(19 + all_terms.len() * 29 + steps.len());
+    let (now, least_ttl) = clock.map_or((0, 0), |clock| (clock.now(), LEAST_TTL_MS_WITH_FAKE_CLOCK));
+    put(&mut input, [(now, 7), (least_ttl, 4), (fastrand::u32(..).into(), 4), (all_terms.len() as u64, 4)]);
+    for terms in all_terms {
+        let algorithm = match terms.algorithm {
+            Algorithm::Sliding => 0,
+            Algorithm::Log => 1,
+            Algorithm::Fixed => 2,
+            Algorithm::Bucket => 3,
+        };
+        put(
+            &mut input,
+            [
+                (algorithm, 1),
+                (terms.window, 7),
+                (terms.max.into(), 4),
+                (terms.capacity.into(), 4),
+                (terms.cost.into(), 4),
+            ],
+        );
+        put(&mut input, [(terms.block, 7), (terms.blocks_on_keep.into(), 1), (terms.shadow.into(), 1)]);
+    }
+    input.extend(steps);
+    input
+}
+
+fn decode(reply: &[u8]) -> Vec<Verdict> {
+    let verdicts = reply.chunks_exact(VERDICT_BYTES);
+    if take(verdicts.remainder(), [4]) != [0] {
+        observe::corrupt_counter();
+    }
+    let verdict = |bytes| {
+        let [flags, used, reset, wait, generation, at] = take(bytes, [1, 4, 7, 7, 4, 7]);
+        let receipt = (flags & 4 != 0).then_some(Receipt { generation: generation as u32, at });
+        Verdict { fits: flags & 1 != 0, blocked: flags & 2 != 0, used: used as u32, reset, wait, receipt }
+    };
+    verdicts.map(verdict).collect()
+}

@@ -1,0 +1,110 @@
+//! Finding the primary through Sentinel, and noticing a failover.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Once, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use futures_util::future::select_ok;
+use parking_lot::Mutex;
+use redis::{Client, RedisError, RedisResult, aio::MultiplexedConnection};
+
+use super::{address::Credentials, node::failed};
+use crate::{
+    background,
+    store::{StoreError, job::PATIENCE},
+};
+
+/// An old primary may go on taking writes, so a failover cannot be left to show as an error.
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What a sentinel said. Each failover has a higher epoch.
+struct Report {
+    epoch: u64,
+    address: (String, u16),
+    heard_at: Instant,
+}
+
+pub(super) struct Sentinels {
+    sentinels: Vec<Client>,
+    service: String,
+    credentials: Credentials,
+    newest: Mutex<Option<Report>>,
+    failovers: AtomicU64,
+    watching: Once,
+}
+
+impl Sentinels {
+    pub(super) fn new(sentinels: Vec<Client>, service: String, credentials: Credentials) -> Self {
+        Self { sentinels, service, credentials, newest: Mutex::default(), failovers: 0.into(), watching: Once::new() }
+    }
+
+    pub(super) fn failovers(&self) -> u64 {
+        self.failovers.load(Relaxed)
+    }
+
+    pub(super) async fn primary(self: &Arc<Self>) -> Result<Client, StoreError> {
+        self.watching.call_once(|| {
+            for index in 0..self.sentinels.len() {
+                background::spawn(watch(Arc::downgrade(self), index));
+            }
+        });
+        let known = self.newest.lock().as_ref().map(|report| report.address.clone());
+        let (host, port) = match known {
+            Some(address) => address,
+            None => {
+                let ask = |sentinel| Box::pin(async move { self.ask(&mut connect(sentinel).await?).await });
+                select_ok(self.sentinels.iter().map(ask)).await.map_err(|error| self.failed(&error))?.0
+            }
+        };
+        self.credentials.client(&host, port).map_err(|error| failed(&error))
+    }
+
+    /// Asks one sentinel, and returns the newest primary known afterwards.
+    async fn ask(&self, sentinel: &mut MultiplexedConnection) -> RedisResult<(String, u16)> {
+        let fields: HashMap<String, String> =
+            redis::cmd("SENTINEL").arg("MASTER").arg(&self.service).query_async(sentinel).await?;
+        let epoch = fields.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
+        // Read after the epoch, and unlike the fields above, it names the new primary mid-failover.
+        let address: (String, u16) =
+            redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&self.service).query_async(sentinel).await?;
+        let mut newest = self.newest.lock();
+        let known = newest.get_or_insert_with(|| Report { epoch, address: address.clone(), heard_at: Instant::now() });
+        // A sentinel that lags is ignored, unless all have been set up afresh and count from zero.
+        if epoch >= known.epoch || known.heard_at.elapsed() > PATIENCE {
+            if known.address != address {
+                self.failovers.fetch_add(1, Relaxed);
+            }
+            *known = Report { epoch, address, heard_at: Instant::now() };
+        }
+        Ok(known.address.clone())
+    }
+
+    fn failed(&self, error: &RedisError) -> StoreError {
+        StoreError::caused_by(&format!("no Redis Sentinel gave the primary of {:?}", self.service), error)
+    }
+}
+
+async fn connect(sentinel: &Client) -> RedisResult<MultiplexedConnection> {
+    sentinel.get_multiplexed_async_connection().await
+}
+
+async fn watch(sentinels: Weak<Sentinels>, index: usize) {
+    let mut connection = None;
+    while let Some(sentinels) = sentinels.upgrade() {
+        if connection.is_none() {
+            connection = connect(&sentinels.sentinels[index]).await.ok();
+        }
+        if let Some(sentinel) = &mut connection
+            && sentinels.ask(sentinel).await.is_err()
+        {
+            connection = None;
+        }
+        drop(sentinels);
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}

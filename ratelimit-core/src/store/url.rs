@@ -1,0 +1,62 @@
+//! Choosing a store by URL. No message repeats more of the URL than its scheme.
+
+use std::sync::Arc;
+
+use super::{MemoryStore, Store};
+use crate::{
+    bail,
+    grammar::{ConfigError, hint},
+};
+
+const SCHEMES: [&str; 9] = [
+    "memory",
+    "redis",
+    "rediss",
+    "redis+sentinel",
+    "rediss+sentinel",
+    "redis+cluster",
+    "rediss+cluster",
+    "postgres",
+    "postgresql",
+];
+
+/// The scheme in lower case, and what follows `://`.
+pub(super) fn split_scheme(url: &str) -> Result<(String, &str), ConfigError> {
+    let is_scheme =
+        |scheme: &str| scheme.len() <= 32 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-".contains(c));
+    match url.trim().split_once("://") {
+        Some((scheme, rest)) if is_scheme(scheme) => Ok((scheme.to_ascii_lowercase(), rest)),
+        _ => bail!("the store URL has no scheme; start it with memory://, redis:// or postgres://, without quotes"),
+    }
+}
+
+pub(crate) fn open(url: &str) -> Result<Arc<dyn Store>, ConfigError> {
+    let (scheme, rest) = split_scheme(url)?;
+    match scheme.as_str() {
+        "memory" if rest.is_empty() => Ok(Arc::new(MemoryStore::process_wide())),
+        "memory" => bail!("memory:// takes no host or options; set its size with `memory_capacity`"),
+        unknown if !SCHEMES.contains(&unknown) => {
+            bail!("the store URL has the unknown scheme `{unknown}`; {}", hint(unknown, &SCHEMES))
+        }
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => Ok(Arc::new(super::PostgresStore::from_url(url)?)),
+        #[cfg(feature = "redis")]
+        redis if redis.starts_with("redis") => Ok(Arc::new(super::RedisStore::from_url(url)?)),
+        _ => {
+            let feature = if scheme.starts_with("redis") { "redis" } else { "postgres" };
+            bail!(
+                "a {scheme}:// store needs the `{feature}` feature; add `features = [\"{feature}\"]` to ratelimit-actix in Cargo.toml"
+            )
+        }
+    }
+}
+
+/// Reads the PEM file that the URL's `option` names.
+#[cfg(any(feature = "redis", feature = "postgres"))]
+pub(super) fn read_certificates(option: &str, path: &str) -> Result<Vec<u8>, ConfigError> {
+    std::fs::read(path).map_err(|error| {
+        ConfigError::new(format!(
+            "the store URL's `{option}` file {path:?} cannot be read: {error}; give the path of a PEM file"
+        ))
+    })
+}

@@ -1,0 +1,83 @@
+//! A handler's arguments: the names that they bind, and which one is the body.
+
+use syn::{
+    Error, FnArg, GenericArgument, Ident, Pat, PatIdent, PatType, PathArguments, Result, Signature, Type,
+    ext::IdentExt,
+    visit_mut::{self, VisitMut},
+};
+
+/// Bodies with fields, which `<body.field>` can name.
+const PARSED_BODIES: [&str; 3] = ["Json", "Form", "MultipartForm"];
+const RAW_BODIES: [&str; 5] = ["Multipart", "Payload", "Bytes", "String", "Either"];
+
+/// The most extractors that actix gives a handler.
+const MAX_ARGUMENTS: usize = 16;
+
+pub(crate) struct Argument {
+    pub written: PatType,
+    /// The pattern without `mut` and `ref`, to match against a reference.
+    pub borrowing: Pat,
+    pub names: Vec<Ident>,
+}
+
+impl Argument {
+    pub(crate) fn all_of(signature: &Signature) -> Result<Vec<Self>> {
+        if let Some(extra) = signature.inputs.iter().nth(MAX_ARGUMENTS) {
+            return Err(Error::new_spanned(extra, "a handler takes at most 16 extractors; group some in a tuple"));
+        }
+        let argument = |input: &FnArg| match input {
+            FnArg::Typed(typed) => Ok(Self::new(typed.clone())),
+            FnArg::Receiver(receiver) => Err(Error::new_spanned(
+                receiver,
+                "a handler cannot take `self`; pass state as `web::Data`, or call `limiter.check` in the method",
+            )),
+        };
+        signature.inputs.iter().map(argument).collect()
+    }
+
+    fn new(written: PatType) -> Self {
+        let (mut borrowing, mut bindings) = ((*written.pat).clone(), Bindings(Vec::new()));
+        bindings.visit_pat_mut(&mut borrowing);
+        Self { written, borrowing, names: bindings.0 }
+    }
+
+    pub(crate) fn binding(&self, name: &str) -> Option<&Ident> {
+        self.names.iter().find(|bound| bound.unraw() == name)
+    }
+
+    /// Whether extracting it reads the request's body.
+    pub(crate) fn is_body(&self) -> bool {
+        self.binding("body").is_some()
+            || self.is_parsed_body()
+            || wraps(&self.written.ty, &RAW_BODIES, &["Option", "Result"])
+    }
+
+    pub(crate) fn is_parsed_body(&self) -> bool {
+        wraps(&self.written.ty, &PARSED_BODIES, &["Option", "Result", "Valid", "Validated"])
+    }
+}
+
+/// Whether a type is one of `names`, perhaps inside `wrappers`.
+fn wraps(ty: &Type, names: &[&str], wrappers: &[&str]) -> bool {
+    let last = match ty {
+        Type::Group(group) => return wraps(&group.elem, names, wrappers),
+        Type::Path(path) => path.path.segments.last(),
+        _ => None,
+    };
+    last.is_some_and(|last| match &last.arguments {
+        PathArguments::AngleBracketed(generics) if wrappers.iter().any(|wrapper| last.ident == wrapper) => {
+            matches!(generics.args.first(), Some(GenericArgument::Type(inner)) if wraps(inner, names, wrappers))
+        }
+        _ => names.iter().any(|name| last.ident == name),
+    })
+}
+
+struct Bindings(Vec<Ident>);
+
+impl VisitMut for Bindings {
+    fn visit_pat_ident_mut(&mut self, binding: &mut PatIdent) {
+        (binding.by_ref, binding.mutability) = (None, None);
+        self.0.push(binding.ident.clone());
+        visit_mut::visit_pat_ident_mut(self, binding);
+    }
+}

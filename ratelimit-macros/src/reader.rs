@@ -1,0 +1,198 @@
+//! Emits the function that reads key fields and expressions from a handler's arguments.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use ratelimit_core::grammar::{self, Placeholder, Source, Template};
+use syn::{Ident, Index, Member, Pat, Result, ext::IdentExt, spanned::Spanned};
+
+use crate::{
+    arguments::Argument,
+    expression::reads,
+    options::{Given, Options},
+    site,
+};
+
+/// An argument's position, a binding of it and the fields to follow, or else the mistake.
+type Found<'a, 'p> = std::result::Result<(usize, &'a Ident, &'p [String]), String>;
+
+/// One match arm for each item that rules take from the arguments.
+pub(crate) struct Reader<'a> {
+    handler: &'a Ident,
+    arguments: &'a [Argument],
+    /// The bindings that rules read, each with the position of its argument.
+    pub read: Vec<(usize, Ident)>,
+    arms: Vec<(u32, TokenStream)>,
+    /// The imports that let a controller's expressions resolve beside the controller.
+    scopes: Vec<TokenStream>,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(handler: &'a Ident, arguments: &'a [Argument]) -> Self {
+        Self { handler, arguments, read: Vec::new(), arms: Vec::new(), scopes: Vec::new() }
+    }
+
+    pub(crate) fn add_layer(&mut self, layer: u32, rules: &[Options], scope: &TokenStream) -> Result<()> {
+        for (index, rule) in (0..).zip(rules) {
+            let base = layer << 16 | index << 8;
+            for (position, placeholder) in (0..).zip(rule.key.placeholders()) {
+                if let Some(value) = self.placeholder(rule, placeholder)? {
+                    self.arms.push((base | position, value));
+                }
+            }
+            for (option, given) in rule.numbers() {
+                let Given::Expression(expression) = given else { continue };
+                let bindings = self
+                    .arguments
+                    .iter()
+                    .enumerate()
+                    .flat_map(|(at, it)| it.names.iter().map(move |name| (at, name.clone())));
+                let used: Vec<_> = bindings.filter(|(_, name)| reads(expression, std::slice::from_ref(name))).collect();
+                if used.is_empty() {
+                    continue;
+                }
+                self.read.extend(used);
+                if !scope.is_empty() {
+                    self.scopes.push(scope.clone());
+                }
+                // The runtime numbers these items alike.
+                let item = match option {
+                    "max" => 0xfd,
+                    "cost" => 0xfe,
+                    _ => 0xff,
+                };
+                let number = site::number(option, expression);
+                self.arms.push((base | item, quote!(::ratelimit_actix::__private::supplied(#number))));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn reads_argument(&self, position: usize) -> bool {
+        self.read.iter().any(|(read, _)| *read == position)
+    }
+
+    /// A closure over the tuple of the arguments at the `early` positions.
+    pub(crate) fn closure(&self, early: &[usize]) -> TokenStream {
+        if self.arms.is_empty() {
+            return quote!(::ratelimit_actix::__private::no_arguments);
+        }
+        let bindings = early.iter().enumerate().filter(|(_, position)| self.reads_argument(**position)).map(
+            |(index, position)| {
+                let (pattern, index) = (&self.arguments[*position].borrowing, Index::from(index));
+                quote!(#[allow(unused_variables)] let #pattern = &__rate_limit_arguments.#index;)
+            },
+        );
+        let arms = self.arms.iter().map(|(item, value)| quote!(#item => #value,));
+        let scopes = &self.scopes;
+        quote! {
+            |__rate_limit_arguments, __rate_limit_item| {
+                #[allow(unused_imports)]
+                use ::ratelimit_actix::__private::{
+                    AlwaysPresent as _, DisplayField as _, StringField as _, UnfitField as _, WrappedField as _,
+                };
+                #(#[allow(unused_imports, clippy::wildcard_imports)] use #scopes *;)*
+                #(#bindings)*
+                match __rate_limit_item {
+                    #(#arms)*
+                    _ => ::ratelimit_actix::Value::Missing,
+                }
+            }
+        }
+    }
+
+    fn placeholder(&mut self, rule: &Options, placeholder: &Placeholder) -> Result<Option<TokenStream>> {
+        let found = match &placeholder.source {
+            Source::Body(fields) => self.body(fields, placeholder),
+            Source::Argument(path) => self.named(path, placeholder),
+            _ => return Ok(None),
+        };
+        let (position, binding, fields) = found.map_err(|message| rule.error("key", message))?;
+        let span = rule.value("key").map_or(rule.span, Spanned::span);
+        let members = fields.iter().map(|field| member(field, span)).collect::<Option<Vec<_>>>();
+        let members = members.ok_or_else(|| {
+            rule.error(
+                "key",
+                format!("`{placeholder}` names something that cannot be a field; use field names or tuple indexes"),
+            )
+        })?;
+        self.read.push((position, binding.clone()));
+
+        // Type errors point at the key, while lints know that this code is not the user's.
+        let span = Span::call_site().located_at(span);
+        let places = [binding.into_token_stream()]
+            .into_iter()
+            .chain(members.iter().map(|member| quote_spanned!(span=> &__rate_limit_value.#member)));
+        Ok(Some(quote_spanned! {span=> {
+            #(let ::core::option::Option::Some(__rate_limit_value) = ::ratelimit_actix::__private::Step(#places).__present() else {
+                return ::ratelimit_actix::Value::Missing;
+            };)*
+            (&&&&::ratelimit_actix::__private::Field(__rate_limit_value)).__value()
+        }}))
+    }
+
+    fn binding(&self, name: &str) -> Option<(usize, &'a Ident)> {
+        self.arguments.iter().enumerate().find_map(|(position, argument)| Some((position, argument.binding(name)?)))
+    }
+
+    fn named<'p>(&self, path: &'p [String], placeholder: &Placeholder) -> Found<'a, 'p> {
+        let name = &path[0];
+        self.binding(name).map(|(position, binding)| (position, binding, &path[1..])).ok_or_else(|| {
+            let names: Vec<String> =
+                self.arguments.iter().flat_map(|it| &it.names).map(|name| name.unraw().to_string()).collect();
+            let candidates: Vec<&str> = names.iter().map(String::as_str).chain(Template::BUILT_IN).collect();
+            format!(
+                "`{placeholder}` is not built in, and `{}` has no argument `{name}`; {}",
+                self.handler,
+                grammar::hint(name, &candidates)
+            )
+        })
+    }
+
+    fn body<'p>(&self, fields: &'p [String], placeholder: &Placeholder) -> Found<'a, 'p> {
+        if let Some((position, binding)) = self.binding("body") {
+            return Ok((position, binding, fields));
+        }
+        let handler = self.handler;
+        let bodies: Vec<_> =
+            self.arguments.iter().enumerate().filter(|(_, argument)| argument.is_parsed_body()).collect();
+        let (position, body) = match bodies[..] {
+            [only] => only,
+            [] => {
+                return Err(format!(
+                    "`{placeholder}` needs a body, and `{handler}` has none; add an argument such as `body: web::Json<T>`, or name yours `body`"
+                ));
+            }
+            _ => return Err(format!("`{handler}` has several bodies; name the one that `{placeholder}` means `body`")),
+        };
+        let (binding, fields) = follow(&body.borrowing, fields).ok_or_else(|| {
+            format!("the body's pattern does not bind what `{placeholder}` names; write the argument as `body: ...`")
+        })?;
+        Ok((position, binding, fields))
+    }
+}
+
+/// The binding in a body's pattern that holds these fields, and those still to follow from it.
+fn follow<'a, 'p>(pattern: &'a Pat, fields: &'p [String]) -> Option<(&'a Ident, &'p [String])> {
+    match pattern {
+        Pat::Ident(binding) => Some((&binding.ident, fields)),
+        Pat::TupleStruct(wrapper) if wrapper.elems.len() == 1 => follow(&wrapper.elems[0], fields),
+        Pat::Struct(parts) => {
+            let (wanted, rest) = fields.split_first()?;
+            let part = parts
+                .fields
+                .iter()
+                .find(|part| matches!(&part.member, Member::Named(name) if name.unraw() == wanted))?;
+            follow(&part.pat, rest)
+        }
+        _ => None,
+    }
+}
+
+fn member(field: &str, span: Span) -> Option<Member> {
+    if let Ok(index) = field.parse() {
+        return Some(Member::Unnamed(Index { index, span }));
+    }
+    let mut name = syn::parse_str::<Ident>(field).or_else(|_| syn::parse_str(&format!("r#{field}"))).ok()?;
+    name.set_span(span);
+    Some(Member::Named(name))
+}

@@ -1,0 +1,202 @@
+//! Emits rules as a table of constant data.
+
+use std::time::Duration;
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use ratelimit_core::grammar::Source;
+use syn::{Error, Expr, Ident, Result, spanned::Spanned};
+
+use crate::{
+    expression::{free_names, is_constant, is_constant_span, reads, ungroup},
+    options::{Given, Options},
+};
+
+/// Where a rule is written, which decides what its expressions can refer to.
+#[derive(Clone, Copy)]
+pub(crate) enum Place<'a> {
+    /// An attribute over handlers with these argument names.
+    Attribute(&'a [Ident]),
+    /// `rule!`, among local variables.
+    Macro,
+}
+
+impl Place<'_> {
+    /// Whether the table has to leave this expression out.
+    pub(crate) fn supplies(self, expression: &Expr) -> bool {
+        match self {
+            Self::Attribute(arguments) => reads(expression, arguments),
+            Self::Macro => !is_constant(expression),
+        }
+    }
+}
+
+/// What a site's unnamed rules are named after.
+pub(crate) enum Marker {
+    /// Nothing: a `rule!` always has a name.
+    None,
+    /// The function in which the site is defined.
+    Enclosing,
+    /// This type's module.
+    Type(TokenStream),
+}
+
+/// Statements that define and register `__RATE_LIMIT_SITE`.
+pub(crate) fn define(rules: &[Options], place: Place, marker: Marker) -> Result<TokenStream> {
+    let specs = rules.iter().map(|rule| spec(rule, place)).collect::<Result<Vec<_>>>()?;
+    let named = |marker: TokenStream| quote!(::core::option::Option::Some(::core::any::type_name::<#marker>));
+    let (definition, marker) = match marker {
+        Marker::None => (quote!(), quote!(::core::option::Option::None)),
+        Marker::Enclosing => (
+            quote!(
+                #[allow(non_camel_case_types)]
+                enum __rate_limit_marker {}
+            ),
+            named(quote!(__rate_limit_marker)),
+        ),
+        Marker::Type(marker) => (quote!(), named(marker)),
+    };
+    Ok(quote! {
+        #definition
+        static __RATE_LIMIT_SITE: ::ratelimit_actix::__private::Site =
+            ::ratelimit_actix::__private::Site::new(&[#(#specs),*], ::core::file!(), #marker);
+        ::ratelimit_actix::__private::inventory::submit!(::ratelimit_actix::__private::Declared(&__RATE_LIMIT_SITE));
+    })
+}
+
+fn spec(rule: &Options, place: Place) -> Result<TokenStream> {
+    if let Place::Attribute(arguments) = place {
+        check_attribute(rule, arguments)?;
+    }
+    let private = quote!(::ratelimit_actix::__private);
+    let some = quote!(::core::option::Option::Some);
+    let variant = |value: &dyn std::fmt::Debug| format_ident!("{}", format!("{value:?}"));
+    let (key, algorithm, count) = (rule.key.as_str(), variant(&rule.algorithm), variant(&rule.count));
+    let (clear_on_success, shadow) = (rule.clear_on_success, rule.shadow);
+    let line = quote_spanned!(rule.span=> ::core::line!());
+    let mut fields = vec![quote! {
+        key: #key, algorithm: ::ratelimit_actix::Algorithm::#algorithm, count: ::ratelimit_actix::Count::#count,
+        clear_on_success: #clear_on_success, shadow: #shadow, line: #line
+    }];
+    fields.extend(rule.headers.map(|headers| quote!(headers: #some(#headers))));
+    fields.extend(
+        rule.on_error
+            .map(|on_error| variant(&on_error))
+            .map(|on_error| quote!(on_error: #some(::ratelimit_actix::OnError::#on_error))),
+    );
+
+    let mut needs_arguments =
+        rule.key.placeholders().iter().any(|it| matches!(it.source, Source::Body(_) | Source::Argument(_)));
+    for (option, given) in rule.numbers() {
+        let slot = match given {
+            Given::Expression(expression) if place.supplies(expression) => {
+                needs_arguments = true;
+                quote!(Supplied)
+            }
+            Given::Expression(expression) if option == "when" || !is_constant(expression) => {
+                let number = number(option, expression);
+                quote!(Call(|| #number))
+            }
+            constant => {
+                let constant = constant_number(option, constant);
+                quote!(Fixed(#constant))
+            }
+        };
+        let option = Ident::new(option, Span::call_site());
+        fields.push(quote!(#option: #private::Slot::#slot));
+    }
+
+    let late = rule.known_late(place);
+    let is_early = |option: &str| !late.iter().any(|(late, _)| *late == option);
+    for (option, given) in [("window", Some(&rule.window)), ("block", rule.block.as_ref())] {
+        fields.extend(given.filter(|_| is_early(option)).map(|given| span_field(option, given)));
+    }
+    if let Some(burst) = rule.burst.as_ref().filter(|_| is_early("burst")) {
+        let burst = constant_number("burst", burst);
+        fields.push(quote!(burst: #some(#burst)));
+    }
+    match rule.name.as_ref().filter(|_| is_early("name")) {
+        Some(Given::Literal(name)) => fields.push(quote!(name: #some(#name))),
+        Some(Given::Expression(name)) => fields.push(quote!(name: #some(#name))),
+        None => {}
+    }
+    let is_partial = late.iter().any(|(option, _)| *option != "block");
+    Ok(
+        quote!(#private::Spec { #(#fields,)* needs_arguments: #needs_arguments, is_partial: #is_partial, ..#private::Spec::DEFAULT }),
+    )
+}
+
+impl Options {
+    /// `when`, `max` and `cost`, those that are given.
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = (&'static str, &Given<u32>)> {
+        let numbers = [("when", self.when.as_ref()), ("max", Some(&self.max)), ("cost", self.cost.as_ref())];
+        numbers.into_iter().filter_map(|(option, given)| Some((option, given?)))
+    }
+
+    /// The options of a `rule!`, fixed for the rule's life, that are not constants.
+    pub(crate) fn known_late(&self, place: Place) -> Vec<(&'static str, &Expr)> {
+        let options = ["name", "window", "block", "burst"].into_iter().filter(|_| matches!(place, Place::Macro));
+        options
+            .filter_map(|option| Some((option, self.value(option).filter(|value| !is_constant_span(value))?)))
+            .collect()
+    }
+}
+
+/// The table is a `static`, so it cannot name `Self`, and only some options can read arguments.
+fn check_attribute(rule: &Options, arguments: &[Ident]) -> Result<()> {
+    for option in ["name", "window", "block", "burst", "when", "max", "cost"] {
+        let Some(value) = rule.value(option) else { continue };
+        let is_per_request = matches!(option, "when" | "max" | "cost");
+        if matches!(ungroup(value), Expr::Closure(_)) {
+            return Err(rule.error(option, format!("`{option}` is not a closure here; write the expression itself, using the handler's arguments by name")));
+        }
+        if reads(value, arguments) && !is_per_request {
+            return Err(rule.error(
+                option,
+                format!(
+                    "`{option}` is the same for every request; use a literal or a constant, or vary `max` or `cost`"
+                ),
+            ));
+        }
+        if let Some(name) = free_names(value).iter().find(|name| *name == "Self" && !reads(value, arguments)) {
+            return Err(Error::new(name.span(), "`Self` is not known where rules are listed; write the type's name"));
+        }
+    }
+    Ok(())
+}
+
+/// An expression as an `i64`, with any type error at the user's tokens.
+pub(crate) fn number(option: &str, expression: &Expr) -> TokenStream {
+    let span = expression.span();
+    match option {
+        "when" => quote_spanned!(span=> ::ratelimit_actix::__private::condition(#expression)),
+        _ => quote_spanned!(span=> ::ratelimit_actix::__private::amount(#expression)),
+    }
+}
+
+fn constant_number(option: &str, given: &Given<u32>) -> TokenStream {
+    match given {
+        Given::Literal(number) => quote!(#number),
+        Given::Expression(constant) => {
+            // Errors point at the constant, while lints know that the cast is not the user's.
+            let span = Span::call_site().located_at(constant.span());
+            let check = Ident::new(if option == "cost" { "cost" } else { "allowance" }, span);
+            quote_spanned!(span=> ::ratelimit_actix::__private::#check(::ratelimit_actix::__private::integer(#constant) as i128))
+        }
+    }
+}
+
+fn span_field(option: &str, given: &Given<Duration>) -> TokenStream {
+    let field = Ident::new(option, Span::call_site());
+    let value = match given {
+        Given::Literal(span) => {
+            let micros = span.as_micros() as u64;
+            quote!(Micros(#micros))
+        }
+        Given::Expression(span) => {
+            let borrowed = quote_spanned!(Span::call_site().located_at(span.span())=> &(#span));
+            quote!(Call(|__rate_limit_option| ::ratelimit_actix::Span::span(#borrowed, __rate_limit_option)))
+        }
+    };
+    quote!(#field: ::ratelimit_actix::__private::SpecSpan::#value)
+}

@@ -1,0 +1,114 @@
+//! `limiter.check`.
+
+use std::{net::IpAddr, time::Duration};
+
+use actix_web::{App, HttpRequest, web};
+use ratelimit_actix::{Identity, Limiter, Outcome, RateLimit, Reason, Rejection, rule};
+
+use crate::{
+    guarded,
+    support::app::{get, seconds, start},
+};
+
+#[actix_web::test]
+async fn a_question_mark_gives_the_same_429_as_a_guard() {
+    async fn handler(request: HttpRequest) -> Result<&'static str, Rejection> {
+        let limiter = Limiter::of(&request);
+        limiter
+            .check(&rule!(name = "direct", key = "<ip>", max = 1, window = "1m"), limiter.client_ip(&request))
+            .await?;
+        Ok("ok")
+    }
+
+    let guard = RateLimit::new([rule!(name = "around-direct", max = 3, window = "1h")]);
+    let client = start(App::new().app_data(Limiter::for_tests().0).wrap(guard).default_service(web::to(handler))).await;
+    assert_eq!(client.send(get("/")).await.status, 200);
+    let reply = client.send(get("/")).await;
+    assert_eq!((reply.status, reply.retry_after(), reply.limits()), (429, Some(60), Some([1, 0, 60])));
+    assert_eq!(reply.header("content-type"), Some("application/problem+json"));
+    assert_eq!(client.send(get("/")).await.retry_after(), Some(3600));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn calls_can_be_spawned_and_never_overshoot_across_threads() {
+    let limiter = Limiter::for_tests().0;
+    let call = |_| {
+        let limiter = limiter.clone();
+        tokio::spawn(async move {
+            let permit = limiter
+                .check(&rule!(name = "spawned", key = "<job>:<id>", max = 5, window = "1h"), ("mail", 7))
+                .await
+                .ok()?;
+            limiter.peek("spawned", ["mail", "7"]).await.unwrap();
+            Some(permit.into_owned())
+        })
+    };
+    let permits = futures_util::future::join_all((0..200).map(call)).await;
+    assert_eq!(permits.into_iter().filter_map(Result::unwrap).count(), 5);
+}
+
+#[actix_web::test]
+async fn a_refund_takes_back_that_very_hit() {
+    let ((limiter, clock), rule) =
+        (Limiter::for_tests(), rule!(name = "refunded", key = "<id>", max = 2, window = "1m"));
+    let early = limiter.check(&rule, 1).await.unwrap();
+    clock.advance(seconds(50));
+    limiter.check(&rule, 1).await.unwrap();
+    early.refund().await.unwrap();
+    limiter.check(&rule, 1).await.unwrap();
+    clock.advance(seconds(10));
+    assert_eq!(limiter.check(&rule, 1).await.unwrap_err().retry_after(), Some(seconds(50)));
+}
+
+#[actix_web::test]
+async fn settling_or_dropping_a_permit_applies_the_rules_policy() {
+    let (limiter, _) = Limiter::for_tests();
+    let rule = rule!(name = "settled", key = "<email>", max = 2, window = "1m", count = "failures", block = "1h");
+    for outcome in [Outcome::Success, Outcome::Neither, Outcome::Failure] {
+        limiter.check(&rule, "ann").await.unwrap().settle(outcome).await.unwrap();
+    }
+    drop(limiter.check(&rule, "ann").await.unwrap());
+    assert_eq!(limiter.check(&rule, "ann").await.unwrap_err().retry_after(), Some(seconds(3600)));
+}
+
+#[actix_web::test]
+async fn a_call_shares_counters_with_a_guard_of_the_same_rule() {
+    let rule = rule!(name = "shared-with-call", max = 3, window = "1m");
+    let (client, limiter, _) = guarded(Limiter::builder(), [rule.clone()]).await;
+    client.send(get("/")).await;
+    assert_eq!(limiter.check(&rule, IpAddr::from([203, 0, 113, 1])).await.unwrap().remaining(), Some(1));
+    assert_eq!(limiter.check(&rule, limiter.client(&get("/").to_http_request())).await.unwrap().remaining(), Some(0));
+    assert_eq!(limiter.check(&rule, Identity::user(7)).await.unwrap().remaining(), Some(2));
+    assert_eq!(limiter.check(&rule, 7).await.unwrap().remaining(), Some(1));
+}
+
+#[actix_web::test]
+async fn unusable_values_are_a_503_that_names_the_cause_and_not_the_value() {
+    let (limiter, _) = Limiter::for_tests();
+    let (pair, client) = (
+        rule!(name = "pair", key = "<ip>:<email>", max = 1, window = "1m"),
+        rule!(name = "whoever", max = 1, window = "1m"),
+    );
+    let cases = [
+        (limiter.check(&pair, "secret").await, "takes 2 value(s), not 1"),
+        (limiter.check(&pair, ("secret", "a")).await, "is not an IP address"),
+        (limiter.check(&pair, ("1.1.1.1", " ")).await, "`<email>` is missing or empty"),
+        (limiter.check(&pair, (None::<IpAddr>, "secret")).await, "`<ip>` is missing or empty"),
+        (limiter.check(&client, "1.1.1.1").await, "an address or a user"),
+    ];
+    for (result, cause) in cases {
+        let rejection = result.unwrap_err();
+        assert_eq!((rejection.reason(), rejection.status().as_u16()), (Reason::Misconfigured, 503));
+        assert!(rejection.to_string().contains(cause) && !rejection.to_string().contains("secret"), "{rejection}");
+    }
+}
+
+#[actix_web::test]
+async fn closures_need_the_request_or_a_value_in_their_place() {
+    let (limiter, _) = Limiter::for_tests();
+    let window = Duration::from_secs(60);
+    let rule = rule!(name = "closure", key = "global", max = |request| request.path().len(), window = window);
+    assert_eq!(limiter.check(&rule, ()).await.unwrap_err().reason(), Reason::Misconfigured);
+    assert_eq!(limiter.check(&rule, ()).request(&get("/four").to_http_request()).await.unwrap().remaining(), Some(4));
+    assert_eq!(limiter.check(&rule, ()).max(10).cost(3).await.unwrap().remaining(), Some(6));
+}

@@ -1,0 +1,89 @@
+//! Each mistake that only shows at run time is logged, once.
+
+use actix_web::{App, HttpMessage, dev::Service, web};
+use ratelimit_actix::{Identity, Limiter, MemoryStore, RateLimit, Rule, rule};
+
+use crate::{
+    guarded, ok,
+    support::{
+        app::{get, start, times},
+        logs::in_own_process,
+    },
+};
+
+fn roomy() -> Rule {
+    rule!(name = "logged", max = 100, window = "1m")
+}
+
+#[actix_web::test]
+async fn a_limiter_that_requests_cannot_see() {
+    let Some(logs) = in_own_process(&[]) else { return };
+    let client = start(App::new().wrap(RateLimit::new([roomy()]))).await;
+    client.send(get("/")).await;
+    assert_eq!(logs.lines_with("ERROR").len(), 0);
+    let _forgotten = Limiter::builder().build().unwrap();
+    client.statuses(times(3, || get("/"))).await;
+    assert_eq!(logs.lines_with("ERROR ratelimit: a Limiter was built but this request cannot see it").len(), 1);
+}
+
+#[actix_web::test]
+async fn forwarding_headers_from_a_local_peer_that_is_not_trusted() {
+    let Some(logs) = in_own_process(&[]) else { return };
+    let (client, ..) = guarded(Limiter::builder(), [roomy()]).await;
+    let forwarded = || get("/").insert_header(("x-forwarded-for", "1.1.1.1"));
+    client.send(forwarded()).await;
+    assert_eq!(logs.lines_with("trusted_proxies").len(), 0);
+    client.statuses(times(3, || forwarded().peer_addr("10.0.0.1:1".parse().unwrap()))).await;
+    assert_eq!(logs.lines_with("trusted_proxies").len(), 1);
+}
+
+#[actix_web::test]
+async fn an_identity_that_comes_after_the_guard() {
+    let Some(logs) = in_own_process(&[]) else { return };
+    let app = App::new().wrap_fn(|request, next| {
+        request.extensions_mut().insert(Identity::user(1));
+        next.call(request)
+    });
+    start(app.wrap(RateLimit::new([roomy()])).default_service(web::to(ok))).await.statuses(times(3, || get("/"))).await;
+    assert_eq!(logs.lines_with("wrap auth after `RateLimit`").len(), 1);
+}
+
+#[actix_web::test]
+async fn a_path_parameter_before_routing() {
+    let Some(logs) = in_own_process(&[]) else { return };
+    let (client, ..) =
+        guarded(Limiter::builder(), [rule!(name = "too-early", key = "<path.id>", max = 1, window = "1m")]).await;
+    assert_eq!(client.statuses(["/1", "/2"].map(get)).await, [200, 429]);
+    assert_eq!(logs.lines_with("`<path.id>` is not a parameter").len(), 1);
+}
+
+#[actix_web::test]
+async fn one_name_with_two_windows() {
+    let Some(logs) = in_own_process(&[]) else { return };
+    for window in ["1m", "1h", "1h"] {
+        Rule::builder("two-minds").max(1).window(window).build().unwrap();
+    }
+    assert_eq!(logs.lines_with("ERROR ratelimit: the rule name \"two-minds\" means both sliding over 1m").len(), 1);
+    assert!(Limiter::for_tests().0.peek("two-minds", 1).await.unwrap_err().to_string().contains("rename one"));
+}
+
+#[actix_web::test]
+async fn a_flood_does_not_flood_the_log_or_put_keys_in_it() {
+    let Some(logs) = in_own_process(&[]) else { return };
+    let limiter = Limiter::builder().store(MemoryStore::private(10)).build().unwrap();
+    let rule = rule!(name = "flooded", key = "<email>", max = 1, window = "1m");
+    for attempt in 0..2000 {
+        drop(limiter.check(&rule, format!("secret-{}", attempt / 2)).await);
+    }
+    assert_eq!((logs.lines_with("over a rate limit").len(), logs.lines_with("the memory store is full").len()), (1, 1));
+    assert_eq!((logs.lines_with("").len(), logs.lines_with("secret").len()), (2, 0));
+}
+
+#[test]
+fn a_process_holds_65535_rule_names() {
+    let Some(_) = in_own_process(&[]) else { return };
+    let build = |index: u32| Rule::builder(format!("tenant-{index}")).max(1).window("1m").build();
+    assert!((0..65_535).all(|index| build(index).is_ok()));
+    assert!(build(65_535).unwrap_err().to_string().contains("put what varies in the key"));
+    assert!(build(0).is_ok());
+}

@@ -1,0 +1,6 @@
+//! What both test binaries use.
+
+pub(crate) mod app;
+pub(crate) mod logs;
+pub(crate) mod policies;
+pub(crate) mod sockets;

@@ -1,0 +1,12 @@
+use ratelimit_actix::rate_limit;
+
+#[rate_limit(max = 0, window = "1m")]
+//                 ^ `max` is 0; use a whole number from 1 to 4294967295
+async fn handler() -> &'static str {
+    "ok"
+}
+
+fn main() {
+    // The handler still resolves.
+    let _ = handler;
+}
