@@ -26,6 +26,12 @@ impl Argument {
             return Err(Error::new_spanned(extra, "a handler takes at most 16 extractors; group some in a tuple"));
         }
         let argument = |input: &FnArg| match input {
+            FnArg::Typed(typed) if matches!(*typed.ty, Type::Reference(_) | Type::ImplTrait(_)) => {
+                Err(Error::new_spanned(
+                    &typed.ty,
+                    "a limited handler takes only extractors; if this function is not a handler, make it private or mark it `#[rate_limit(skip)]`",
+                ))
+            }
             FnArg::Typed(typed) => Ok(Self::new(typed.clone())),
             FnArg::Receiver(receiver) => Err(Error::new_spanned(
                 receiver,

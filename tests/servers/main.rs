@@ -1,1 +1,21 @@
-fn main() {}
+//! Tests against real servers, which they start on loopback and stop. `tests/run` installs them.
+
+#[allow(dead_code, reason = "the other test binary uses the rest")]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod harness {
+    pub(crate) mod postgres;
+    pub(crate) mod process;
+    pub(crate) mod redis;
+    pub(crate) mod relay;
+}
+
+mod every_store;
+mod examples;
+mod nginx;
+mod postgres;
+mod redis_cluster;
+mod redis_sentinel;
+mod redis_standalone;
+mod store_urls;

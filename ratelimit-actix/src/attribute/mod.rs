@@ -68,19 +68,32 @@ pub async fn run<Early, Late, Handling>(
 where
     Early: FromRequest,
     Late: FromRequest,
-    Handling: Future<Output: Responder>,
+    Handling: Future<Output: Respond>,
 {
     let mut visit = Visit { gate, controllers, own, tally: Tally::default() };
     let response = match visit.enter(read).await {
-        Ok((early, late)) => respond(handler(early, late).await, &visit),
+        Ok((early, late)) => handler(early, late).await.respond(&visit.gate.request),
         Err(response) => response,
     };
     visit.leave(response).await
 }
 
-#[inline]
-fn respond(output: impl Responder, visit: &Visit) -> HttpResponse {
-    output.respond_to(&visit.gate.request).map_into_boxed_body()
+/// A `Responder`, with an error that suits a function which a controller took for a handler.
+#[diagnostic::on_unimplemented(
+    message = "a limited handler returns a `Responder`, and `{Self}` is not one",
+    note = "if this function is not a handler, make it private or mark it `#[rate_limit(skip)]`"
+)]
+pub trait Respond {
+    /// The response, as actix would make it.
+    fn respond(self, request: &HttpRequest) -> HttpResponse;
+}
+
+#[diagnostic::do_not_recommend]
+impl<R: Responder> Respond for R {
+    #[inline]
+    fn respond(self, request: &HttpRequest) -> HttpResponse {
+        self.respond_to(request).map_into_boxed_body()
+    }
 }
 
 struct Visit {

@@ -20,10 +20,8 @@ pub fn charge_all(
     generation: u32,
 ) -> impl Iterator<Item = Verdict> + use<> {
     let overdraft = first_overdraft(states, charges, now);
-    let mut admitted = overdraft.is_none();
-    for (index, terms) in charges {
-        admitted &= terms.shadow || states[*index].check(terms, now);
-    }
+    let admitted =
+        overdraft.is_none() && charges.iter().all(|(index, terms)| terms.shadow || states[*index].check(terms, now));
     let decide = |(position, (index, terms)): (usize, &(usize, Terms))| {
         let state = &mut states[*index];
         if admitted {

@@ -1,7 +1,9 @@
 use ratelimit_actix::{Limiter, rate_limit};
 
 #[rate_limit(max = 5, window = std::time::Duration::ZERO)]
-async fn handler() {}
+async fn handler() -> &'static str {
+    "ok"
+}
 
 fn main() {
     let _ = handler;

@@ -1,10 +1,14 @@
 use ratelimit_actix::{Limiter, rate_limit};
 
 #[rate_limit(name = "api", max = 5, window = "1m")]
-async fn first() {}
+async fn first() -> &'static str {
+    "ok"
+}
 
 #[rate_limit(name = "api", max = 5, window = "1h")]
-async fn second() {}
+async fn second() -> &'static str {
+    "ok"
+}
 
 fn main() {
     let _ = (first, second);

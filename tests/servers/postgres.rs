@@ -1,0 +1,178 @@
+use std::time::Duration;
+
+use deadpool_postgres::{Manager, Pool, tokio_postgres::NoTls};
+use futures_util::future::join_all;
+use ratelimit_actix::{FakeClock, OnError, PostgresStore, rule};
+
+use crate::{
+    every_store::{self, PINNED_KEY, admitted, five, follows_on_error, instance, patient, patient_on, resumes},
+    harness::{postgres::Postgres, process::Server, relay::Relay},
+    support::{logs::in_own_process, sockets::eventually},
+};
+
+fn on_fake_clock(postgres: &Postgres) -> (PostgresStore, FakeClock) {
+    let clock = FakeClock::new();
+    (PostgresStore::from_url(&postgres.url()).unwrap().with_clock(clock.clone()), clock)
+}
+
+fn pool(postgres: &Postgres) -> Pool {
+    Pool::builder(Manager::new(postgres.url().parse().unwrap(), NoTls)).max_size(8).build().unwrap()
+}
+
+#[actix_web::test]
+async fn it_conforms_and_agrees_with_memory() {
+    let postgres = Postgres::start();
+    let (store, clock) = on_fake_clock(&postgres);
+    every_store::conforms(&store, &clock, 10).await;
+}
+
+#[actix_web::test]
+async fn instances_share_one_limit_whatever_the_default_isolation() {
+    let postgres = Postgres::start();
+    postgres.sql("ALTER DATABASE postgres SET default_transaction_isolation = 'serializable'");
+    every_store::shares_one_limit(&postgres.url()).await;
+}
+
+#[actix_web::test]
+async fn instances_share_one_limit_through_pgbouncer() {
+    let postgres = Postgres::start();
+    let (_bouncer, url) = postgres.bouncer();
+    every_store::shares_one_limit(&url).await;
+    PostgresStore::from_url(&url).unwrap().sweep().await.unwrap();
+}
+
+#[actix_web::test]
+async fn it_survives_being_down_at_start_frozen_killed_and_restarted_empty() {
+    every_store::survives_outages(&mut Postgres::start()).await;
+}
+
+#[test]
+fn a_store_built_on_one_runtime_serves_others() {
+    every_store::serves_any_runtime(&Postgres::start().url());
+}
+
+#[actix_web::test]
+async fn a_lost_reply_is_not_sent_again() {
+    let postgres = Postgres::start();
+    let relay = Relay::to(postgres.port).await;
+    let url = format!("postgres://postgres@127.0.0.1:{}/postgres?sslmode=disable", relay.port);
+    every_store::charges_once_when_a_reply_is_lost(&url, &relay, "COMMIT\0").await;
+}
+
+#[actix_web::test]
+async fn the_stored_format_is_pinned_and_corrupt_counters_start_afresh() {
+    let postgres = Postgres::start();
+    let read = || {
+        let hex = postgres.sql(&format!("SELECT encode(state, 'hex') FROM ratelimit_counters WHERE key = '{PINNED_KEY}' AND expires_at = 1800003600000000"));
+        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+    };
+    let write = |value: &[u8]| {
+        let hex: String = value.iter().map(|byte| format!("{byte:02x}")).collect();
+        postgres.sql(&format!("UPDATE ratelimit_counters SET state = decode('{hex}', 'hex')"));
+    };
+    every_store::keeps_format_1(&patient_on(on_fake_clock(&postgres).0), read, write).await;
+}
+
+#[actix_web::test]
+async fn instances_that_start_at_once_create_the_table_once() {
+    let postgres = Postgres::start();
+    let instances: Vec<_> = (0..10).map(|_| patient_on(PostgresStore::from_pool(pool(&postgres)))).collect();
+    for _ in 0..3 {
+        postgres.sql("DROP TABLE IF EXISTS ratelimit_counters");
+        for health in join_all(instances.iter().map(|limiter| limiter.health())).await {
+            health.unwrap();
+        }
+    }
+}
+
+#[actix_web::test]
+async fn a_missing_grant_is_logged_once_and_mended_without_a_restart() {
+    let Some(logs) = in_own_process(&[]) else { return };
+    let postgres = Postgres::start();
+    postgres.sql("CREATE ROLE app LOGIN PASSWORD 'hunter2'; REVOKE CREATE ON SCHEMA public FROM PUBLIC");
+    let url = |password: &str| format!("postgresql://app:{password}@127.0.0.1:{}/postgres", postgres.port);
+    let limiter = patient(&url("hunter2"));
+    follows_on_error(&limiter).await;
+    let errors = logs.lines_with("ERROR ratelimit");
+    assert!(
+        errors.len() == 1 && errors[0].contains("permission denied") && errors[0].contains("PostgresStore::SCHEMA"),
+        "{errors:?}"
+    );
+
+    postgres
+        .sql(&format!("{} GRANT SELECT, INSERT, UPDATE, DELETE ON ratelimit_counters TO app", PostgresStore::SCHEMA));
+    resumes(&limiter).await;
+    let error = patient(&url("hunter3")).health().await.unwrap_err().to_string();
+    assert!(error.contains("password authentication failed") && !error.contains("hunter"), "{error}");
+    assert_eq!(logs.lines_with("hunter"), [""; 0]);
+}
+
+#[actix_web::test]
+async fn a_database_that_takes_no_writes_is_an_outage() {
+    let postgres = Postgres::start();
+    let limiter = instance(&postgres.url()).build().unwrap();
+    resumes(&limiter).await;
+    postgres.sql("ALTER SYSTEM SET default_transaction_read_only = on");
+    postgres.sql("SELECT pg_reload_conf()");
+    eventually("the setting", async || limiter.health().await.is_err()).await;
+    follows_on_error(&limiter).await;
+    postgres.sql("ALTER SYSTEM RESET default_transaction_read_only");
+    postgres.sql("SELECT pg_reload_conf()");
+    resumes(&limiter).await;
+}
+
+#[actix_web::test]
+async fn verifying_modes_check_the_certificate_and_the_default_encrypts() {
+    let postgres = Postgres::start();
+    let encrypted = || postgres.sql("SELECT bool_and(ssl) FROM pg_stat_ssl WHERE pid <> pg_backend_pid()");
+    let limiters = ["", "?sslmode=verify-full&sslrootcert="].map(|query| {
+        patient(&format!(
+            "{}{query}{}",
+            postgres.url(),
+            if query.is_empty() { String::new() } else { postgres.folder.path("ca.pem") }
+        ))
+    });
+    assert_eq!([admitted(&limiters[0], "tls", 2).await, admitted(&limiters[1], "tls", 7).await], [2, 3]);
+    assert_eq!(encrypted(), "t");
+    let error = patient(&format!("{}?sslmode=require", postgres.url())).health().await.unwrap_err().to_string();
+    assert!(error.contains("certificate"), "{error}");
+}
+
+#[actix_web::test]
+async fn sweeping_deletes_expired_rows_and_no_others() {
+    let postgres = Postgres::start();
+    let (store, clock) = on_fake_clock(&postgres);
+    let (limiter, brief) = (patient_on(store.clone()), rule!(name = "brief", key = "<id>", max = 1, window = "1m"));
+    join_all((0..2500).map(|id| limiter.check(&brief, id))).await;
+    admitted(&limiter, "lasting", 5).await;
+    for (pause, rows) in [(59, "2501"), (1, "1")] {
+        clock.advance(Duration::from_secs(pause));
+        store.sweep().await.unwrap();
+        assert_eq!(postgres.sql("SELECT count(*) FROM ratelimit_counters"), rows);
+    }
+    assert_eq!(admitted(&limiter, "lasting", 1).await, 0);
+}
+
+#[actix_web::test]
+async fn one_stuck_key_holds_one_connection_and_no_other_key() {
+    let postgres = Postgres::start();
+    let (limiter, rule) = (patient(&postgres.url()), five(OnError::Closed));
+    admitted(&limiter, "hot", 1).await;
+    let holder = pool(&postgres).get().await.unwrap();
+    holder.batch_execute("BEGIN; SELECT FROM ratelimit_counters FOR UPDATE").await.unwrap();
+
+    let waiting = async || {
+        holder.query_one("SELECT count(*) FROM pg_locks WHERE NOT granted", &[]).await.unwrap().get::<_, i64>(0)
+    };
+    let others = async {
+        eventually("the hot key to be stuck", async || waiting().await > 0).await;
+        let flood = join_all((0..300).map(|_| limiter.check(&rule, "hot")));
+        let served = async {
+            assert_eq!(admitted(&limiter, "other", 7).await, 5);
+            assert_eq!(waiting().await, 1);
+            holder.batch_execute("COMMIT").await.unwrap();
+        };
+        tokio::join!(flood, served).0.iter().flatten().count()
+    };
+    assert_eq!(tokio::join!(admitted(&limiter, "hot", 1), others), (1, 3));
+}

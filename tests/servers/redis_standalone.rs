@@ -1,0 +1,160 @@
+use std::time::Duration;
+
+use ratelimit_actix::{FakeClock, OnError, RedisStore, rule};
+use redis::Commands;
+
+use crate::{
+    every_store::{self, PINNED_KEY, admitted, behind, five, follows_on_error, instance, patient, patient_on, resumes},
+    harness::{
+        process::{Folder, Server, free_port},
+        redis::Redis,
+        relay::Relay,
+    },
+    support::{app::get, logs::in_own_process},
+};
+
+fn on_fake_clock(redis: &Redis) -> (RedisStore, FakeClock) {
+    let clock = FakeClock::new();
+    (RedisStore::from_url(&redis.url()).unwrap().with_clock(clock.clone()), clock)
+}
+
+#[actix_web::test]
+async fn it_conforms_and_its_script_agrees_with_the_rust_algorithms() {
+    let redis = Redis::start();
+    let (store, clock) = on_fake_clock(&redis);
+    every_store::conforms(&store, &clock, 120).await;
+}
+
+#[actix_web::test]
+async fn instances_share_one_limit() {
+    every_store::shares_one_limit(&Redis::start().url()).await;
+}
+
+#[actix_web::test]
+async fn it_survives_being_down_at_start_frozen_killed_and_restarted_empty() {
+    every_store::survives_outages(&mut Redis::start()).await;
+}
+
+#[test]
+fn a_store_built_on_one_runtime_serves_others() {
+    every_store::serves_any_runtime(&Redis::start().url());
+}
+
+#[actix_web::test]
+async fn a_lost_reply_is_not_sent_again() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port).await;
+    every_store::charges_once_when_a_reply_is_lost(&format!("redis://127.0.0.1:{}", relay.port), &relay, "EVALSHA")
+        .await;
+}
+
+#[actix_web::test]
+async fn the_stored_format_is_pinned_and_corrupt_counters_start_afresh() {
+    let redis = Redis::start();
+    let write = |value: &[u8]| redis.connect().unwrap().set(PINNED_KEY, value).unwrap();
+    every_store::keeps_format_1(
+        &patient_on(on_fake_clock(&redis).0),
+        || redis.run(&format!("GET {PINNED_KEY}")),
+        write,
+    )
+    .await;
+}
+
+#[actix_web::test]
+async fn flushed_scripts_and_closed_idle_connections_cost_no_request() {
+    let redis = Redis::start();
+    let limiter = patient_on(RedisStore::from_client(redis::Client::open(redis.url()).unwrap()));
+    for (disturbance, remaining) in [("PING", 4), ("SCRIPT FLUSH", 3), ("CLIENT KILL TYPE normal", 2)] {
+        redis.run::<()>(disturbance);
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        assert_eq!(
+            limiter.check(&five(OnError::Closed), 1).await.unwrap().remaining(),
+            Some(remaining),
+            "{disturbance}"
+        );
+    }
+}
+
+#[actix_web::test]
+async fn running_out_of_memory_is_an_outage() {
+    let redis = Redis::start();
+    let limiter = instance(&redis.url()).build().unwrap();
+    resumes(&limiter).await;
+    redis.run::<()>("CONFIG SET maxmemory 1");
+    follows_on_error(&limiter).await;
+    redis.run::<()>("CONFIG SET maxmemory 0");
+    resumes(&limiter).await;
+}
+
+#[actix_web::test]
+async fn a_layer_is_one_call_and_every_key_has_the_prefix_and_expires() {
+    let redis = Redis::start();
+    let limiter = instance(&redis.url()).key_prefix("shop").store_timeout(Duration::from_secs(20)).build().unwrap();
+    let rules = ["sliding", "log", "fixed", "bucket"].map(|algorithm| {
+        ratelimit_actix::Rule::builder(algorithm)
+            .algorithm(algorithm.parse().unwrap())
+            .max(2)
+            .window("1h")
+            .build()
+            .unwrap()
+    });
+    let client = behind(&limiter, rules).await;
+    client.send(get("/")).await;
+    redis.run::<()>("CONFIG RESETSTAT");
+    assert_eq!(client.send(get("/")).await.limits().unwrap()[..2], [2, 0]);
+    assert!(redis.info_has("INFO commandstats", "cmdstat_evalsha:calls=1,"));
+    let keys: Vec<String> = redis.run("KEYS *");
+    assert_eq!(keys.len(), 4);
+    assert!(
+        keys.iter()
+            .all(|key| key.starts_with("shop:v1:") && (3500..=3600).contains(&redis.run::<i64>(&format!("TTL {key}"))))
+    );
+}
+
+#[actix_web::test]
+async fn a_key_that_lost_its_expiry_frees_the_client_on_time_and_expires_again() {
+    let redis = Redis::start();
+    let (store, clock) = on_fake_clock(&redis);
+    let (limiter, rule) = (patient_on(store), rule!(name = "persisted", key = "<id>", max = 1, window = "1m"));
+    limiter.check(&rule, 1).await.unwrap();
+    let [key]: [String; 1] = redis.run("KEYS *");
+    redis.run::<()>(&format!("PERSIST {key}"));
+    clock.advance(Duration::from_secs(60));
+    limiter.check(&rule, 1).await.unwrap();
+    assert!(redis.run::<i64>(&format!("TTL {key}")) > 0);
+}
+
+#[actix_web::test]
+async fn passwords_acl_users_and_databases_come_from_the_url() {
+    let acl = "user limiter on >p@ss/word ~ratelimit:* +evalsha +eval +time +mget +set +del +select +ping";
+    let redis = Redis::with_config(Folder::new(), &format!("requirepass hunter2\n{acl}"));
+    let url = |login: &str, database: u8| format!(" Redis://{login}@127.0.0.1:{}/{database}\n", redis.port);
+    assert_eq!(admitted(&patient(&url(":hunter2", 3)), "acl", 3).await, 3);
+    assert_eq!(admitted(&patient(&url("limiter:p%40ss%2Fword", 3)), "acl", 7).await, 2);
+    assert_eq!(admitted(&patient(&url("default:hunter2", 4)), "acl", 7).await, 5);
+}
+
+#[actix_web::test]
+async fn a_wrong_password_is_logged_once_and_never_shown() {
+    let Some(logs) = in_own_process(&[]) else { return };
+    let redis = Redis::with_config(Folder::new(), "requirepass right");
+    let limiter = patient(&format!("redis://:hunter2@127.0.0.1:{}", redis.port));
+    follows_on_error(&limiter).await;
+    let errors = logs.lines_with("ERROR");
+    assert!(errors.len() == 1 && errors[0].to_lowercase().contains("password"), "{errors:?}");
+    assert_eq!(logs.lines_with("hunter2"), [""; 0]);
+}
+
+#[actix_web::test]
+async fn tls_checks_the_certificate() {
+    let (folder, port) = (Folder::new(), free_port());
+    folder.make_certificates();
+    let redis = Redis::with_config(
+        folder,
+        &format!("tls-port {port}\ntls-cert-file server.pem\ntls-key-file server.key\ntls-auth-clients no"),
+    );
+    let url = format!("rediss://127.0.0.1:{port}");
+    assert_eq!(admitted(&patient(&format!("{url}?cacert={}", redis.folder.path("ca.pem"))), "tls", 7).await, 5);
+    let error = patient(&url).health().await.unwrap_err().to_string();
+    assert!(error.contains("certificate"), "{error}");
+}
