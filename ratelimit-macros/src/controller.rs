@@ -4,6 +4,7 @@ use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::{
     Attribute, Error, Expr, Ident, ImplItem, Item, ItemImpl, ItemMod, Result, Signature, Visibility, parse_quote,
+    visit_mut::VisitMut,
 };
 
 use crate::{
@@ -11,6 +12,7 @@ use crate::{
     expression::{free_names, is_among},
     gather::{add_controller, is_named},
     options::{Given, Options},
+    reader::Reader,
     site::{self, Marker, Place},
 };
 
@@ -124,7 +126,10 @@ impl<'a> Cover<'a> {
             return Ok(());
         }
         if !attributes.iter().any(is_skip) {
-            let names = Argument::all_of(signature)?.into_iter().flat_map(|argument| argument.names).collect();
+            let arguments = Argument::all_of(signature)?;
+            // Here a mistake in the key gives one error, and not one for each handler.
+            Reader::new(&signature.ident, &arguments).add_layer(0, self.rules, scope)?;
+            let names = arguments.into_iter().flat_map(|argument| argument.names).collect();
             self.handlers.push((signature.ident.clone(), names));
         }
         add_controller(attributes, site, scope, self.rules);
@@ -160,6 +165,23 @@ impl<'a> Cover<'a> {
             }
         }
         Ok(())
+    }
+}
+
+/// The item without the `skip`s in it, each of which would be an error with no controller left.
+pub(crate) fn without_skips(item: TokenStream) -> TokenStream {
+    struct RemoveSkips;
+    impl VisitMut for RemoveSkips {
+        fn visit_attributes_mut(&mut self, attributes: &mut Vec<Attribute>) {
+            attributes.retain(|attribute| !is_skip(attribute));
+        }
+    }
+    match syn::parse2(item.clone()) {
+        Ok(mut item @ (Item::Mod(_) | Item::Impl(_))) => {
+            RemoveSkips.visit_item_mut(&mut item);
+            item.into_token_stream()
+        }
+        _ => item,
     }
 }
 

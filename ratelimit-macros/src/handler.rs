@@ -2,13 +2,12 @@
 //!
 //! The body stays opaque tokens in their place, so `Self`, generics and the IDE all keep working.
 
-use proc_macro2::{Group, Span, TokenStream};
-use quote::{quote, quote_spanned};
+use proc_macro2::{Group, TokenStream};
+use quote::quote;
 use syn::{
     Attribute, Error, Ident, Path, PathArguments, Result, ReturnType, Signature, Type, TypeParamBound, Visibility,
     parse::{Parse, ParseStream},
     parse_quote,
-    spanned::Spanned,
     visit_mut::{self, VisitMut},
 };
 
@@ -78,8 +77,6 @@ impl Handler {
             let types = positions.iter().map(|position| &arguments[*position].written.ty);
             quote!((#(#types,)*))
         });
-        let run =
-            quote_spanned!(Span::call_site().located_at(signature.output.span())=> ::ratelimit_actix::__private::run);
         let Signature { fn_token, ident, generics, .. } = signature;
         let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
         Ok(quote! {
@@ -89,12 +86,13 @@ impl Handler {
                 where #(#predicates,)* (#early, #late): 'static
             {
                 #definition
-                #run::<#early, #late, _>(__rate_limit_gate, &[#(#controllers),*], &#own, #read, #handler)
+                ::ratelimit_actix::__private::run::<#early, #late, _>(__rate_limit_gate, &[#(#controllers),*], &#own, #read, #handler)
             }
         })
     }
 
-    /// The user's function as a closure over the early and the late arguments.
+    /// The user's function as a closure over the early and the late arguments, then the function
+    /// that turns its output into a response.
     fn closure(&self, arguments: &[Argument], tuples: [&[usize]; 2], reader: &Reader) -> TokenStream {
         let slot = |position: usize| quote::format_ident!("__rate_limit_argument_{position}");
         let tuples = tuples.map(|positions| {
@@ -126,7 +124,8 @@ impl Handler {
                     return ::ratelimit_actix::__private::never::<#output>();
                 }
                 #body
-            }
+            },
+            <#output as ::ratelimit_actix::__private::Respond>::respond
         }
     }
 }

@@ -41,6 +41,9 @@ fn or_unchanged(
 ) -> TokenStream {
     match expand(item.clone().into()) {
         Ok(expanded) => expanded.into(),
-        Err(error) => [error.into_compile_error().into(), item].into_iter().collect(),
+        Err(error) => {
+            let (error, item) = (error.into_compile_error(), controller::without_skips(item.into()));
+            quote::quote!(#error #item).into()
+        }
     }
 }

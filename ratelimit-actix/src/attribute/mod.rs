@@ -64,15 +64,16 @@ pub async fn run<Early, Late, Handling>(
     own: &'static Site,
     read: Read<Early>,
     handler: impl FnOnce(Early, Late) -> Handling,
+    respond: fn(Handling::Output, &HttpRequest) -> HttpResponse,
 ) -> HttpResponse
 where
     Early: FromRequest,
     Late: FromRequest,
-    Handling: Future<Output: Respond>,
+    Handling: Future,
 {
     let mut visit = Visit { gate, controllers, own, tally: Tally::default() };
     let response = match visit.enter(read).await {
-        Ok((early, late)) => handler(early, late).await.respond(&visit.gate.request),
+        Ok((early, late)) => respond(handler(early, late).await, &visit.gate.request),
         Err(response) => response,
     };
     visit.leave(response).await

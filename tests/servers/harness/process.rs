@@ -143,3 +143,11 @@ pub(crate) trait Server {
     /// Starts it again after its process was dropped, with no counters.
     fn start_empty(&mut self);
 }
+
+/// On Linux.
+#[allow(dead_code, reason = "for the benchmark and the soak")]
+pub(crate) fn resident_bytes(process: u32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    kilobytes.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
+}
