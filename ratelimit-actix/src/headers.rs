@@ -44,7 +44,7 @@ const IETF_STATE: HeaderName = HeaderName::from_static("ratelimit");
 /// A structured-field string is printable ASCII. Without quotes or commas, lists split simply.
 const ESCAPED_IN_NAMES: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b',').add(b'%');
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Standing {
     limit: u32,
     remaining: u32,
@@ -67,16 +67,14 @@ pub(crate) struct Policy {
     standing: Standing,
 }
 
-/// What one layer will write.
+/// What one layer will write. It is part of every guard's future, and so is kept small.
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Stamp {
-    #[default]
-    Nothing,
-    Closest {
-        standing: Standing,
-        is_prefixed: bool,
-    },
-    Every(Vec<Policy>),
+pub(crate) struct Stamp {
+    /// A limit of zero means that no rule shows.
+    closest: Standing,
+    style: HeaderStyle,
+    #[allow(clippy::box_collection, reason = "one word, and empty but in the IETF style")]
+    policies: Option<Box<Vec<Policy>>>,
 }
 
 impl Stamp {
@@ -87,39 +85,38 @@ impl Stamp {
         }
         let limit = claim.terms.capacity;
         let standing = Standing { limit, remaining: verdict.remaining(limit), reset: whole_seconds(verdict.reset) };
-        match self {
-            _ if style == HeaderStyle::Ietf => self.add_policy(claim, standing),
-            Self::Closest { standing: closest, .. } if closest.slack() <= standing.slack() => {}
-            _ => *self = Self::Closest { standing, is_prefixed: style == HeaderStyle::XRateLimit },
+        if style == HeaderStyle::Ietf {
+            let policy = Policy {
+                name: claim.rule_name(),
+                quota: claim.terms.max,
+                window: whole_seconds(claim.terms.window),
+                standing,
+            };
+            self.policies.get_or_insert_default().push(policy);
+        } else if self.closest.limit == 0 || standing.slack() < self.closest.slack() {
+            (self.closest, self.style) = (standing, style);
         }
     }
 
-    fn add_policy(&mut self, claim: &Claim, standing: Standing) {
-        let policy = Policy {
-            name: claim.rule_name(),
-            quota: claim.terms.max,
-            window: whole_seconds(claim.terms.window),
-            standing,
-        };
-        match self {
-            Self::Every(policies) => policies.push(policy),
-            _ => *self = Self::Every(vec![policy]),
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply(&self, headers: &mut HeaderMap) {
-        match self {
-            Self::Nothing => {}
-            Self::Closest { standing, is_prefixed } => write_closest(headers, *standing, *is_prefixed),
-            Self::Every(policies) => write_policies(headers, policies),
+        if self.closest.limit > 0 {
+            match self.style {
+                HeaderStyle::XRateLimit => write_closest::<true>(headers, &self.closest),
+                _ => write_closest::<false>(headers, &self.closest),
+            }
+        } else if let Some(policies) = &self.policies {
+            write_policies(headers, policies);
         }
     }
 }
 
-fn write_closest(headers: &mut HeaderMap, standing: Standing, is_prefixed: bool) {
-    let [limit, remaining, reset] = if is_prefixed { PREFIXED } else { PLAIN };
-    let read = |name: &HeaderName| str::from_utf8(headers.get(name)?.as_bytes()).ok()?.parse::<u32>().ok();
+fn write_closest<const IS_PREFIXED: bool>(headers: &mut HeaderMap, standing: &Standing) {
+    let [limit, remaining, reset] = if IS_PREFIXED { PREFIXED } else { PLAIN };
+    let read = |name: &HeaderName| {
+        let digit = |number: u32, byte: &u8| number.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?);
+        headers.get(name)?.as_bytes().iter().try_fold(0, digit)
+    };
     let is_inner_closer = read(&remaining).is_some_and(|inner| {
         inner < standing.remaining
             || (inner == standing.remaining && read(&reset).is_some_and(|inner| inner >= standing.reset))
@@ -163,11 +160,11 @@ pub(crate) fn whole_seconds(span: Micros) -> u32 {
 }
 
 /// A header value, without allocating if the number has up to four digits.
-#[inline]
+#[inline(always)]
 pub(crate) fn number(value: u32) -> HeaderValue {
     static DIGITS: LazyLock<String> = LazyLock::new(|| (0..10_000).map(|value| format!("{value:04}")).collect());
     if value >= 10_000 {
-        return value.into();
+        return HeaderValue::from_str(itoa::Buffer::new().format(value)).unwrap_or_else(|_| value.into());
     }
     let end = (value as usize + 1) * 4;
     HeaderValue::from_static(&DIGITS[end - 1 - value.checked_ilog10().unwrap_or(0) as usize..end])

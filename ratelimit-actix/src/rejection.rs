@@ -115,7 +115,7 @@ impl Rejection {
         wait: Option<Duration>,
         detail: Cow<'static, str>,
     ) -> Self {
-        Self(Box::new(Inner { limiter: limiter.clone(), rule, reason, wait, detail, stamp: Stamp::Nothing }))
+        Self(Box::new(Inner { limiter: limiter.clone(), rule, reason, wait, detail, stamp: Stamp::default() }))
     }
 
     pub(crate) fn refused(limiter: &Limiter, refusal: Refusal) -> Self {
@@ -154,6 +154,11 @@ impl Rejection {
         let cause = "The rate limit computes its `max`, `cost` or `when` from something that this check lacks. A closure must \
                      take an `HttpRequest`, and a direct call must add `.request(&req)`, `.max(..)` or `.cost(..)`.";
         Self::misconfigured(limiter, rule.name(), cause.to_owned())
+    }
+
+    /// A shadow rule refuses nothing, not even when it cannot be applied.
+    pub(crate) fn unless_shadow(self, rule: &Rule) -> Result<(), Self> {
+        if self.0.limiter.engine().is_shadow(rule) { Ok(()) } else { Err(self) }
     }
 
     pub(crate) fn stamped(mut self, stamp: Stamp) -> Self {

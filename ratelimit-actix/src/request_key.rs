@@ -9,14 +9,13 @@ use actix_web::{
 use percent_encoding::percent_decode_str;
 use ratelimit_core::{
     Rule, Value,
-    adapter::{BadValue, Key},
+    adapter::{BadValue, Counter, Key},
     grammar::{Placeholder, Source},
 };
 
 use crate::Limiter;
 
 /// One request, as one layer sees it.
-#[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
     pub limiter: &'a Limiter,
     pub request: &'a HttpRequest,
@@ -25,14 +24,41 @@ pub(crate) struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Fills `key`, or returns the placeholder for which there is neither a value nor an address.
-    /// `lacked_identity` is set if an `Identity` would have been used.
+    /// The rule's counter for this request, or `None` if its address is exempt. The error is the
+    /// placeholder for which there is neither a value nor an address. `lacked_identity` is set if
+    /// an `Identity` would have been used.
     #[inline(always)]
-    pub(crate) fn fill<'v>(
-        self,
-        key: &mut Key,
+    pub(crate) fn counter<'v>(
+        &self,
         rule: &Rule,
         argument: impl Fn(u32) -> Value<'v>,
+        lacked_identity: &mut bool,
+    ) -> Result<Option<Counter>, &'static Placeholder> {
+        let (limiter, engine) = (self.limiter, self.limiter.engine());
+        let is_one_address = match rule.key().only_source() {
+            Some(Source::Ip) => true,
+            Some(Source::Client) if limiter.has_no_identity(self.request) => {
+                *lacked_identity = true;
+                true
+            }
+            _ => false,
+        };
+        if is_one_address && let Some(address) = limiter.client_ip(self.request) {
+            return Ok((!limiter.exempts(Some(address))).then(
+                #[inline(always)]
+                || engine.counter_of_address(rule, address),
+            ));
+        }
+        let mut key = engine.key();
+        self.fill(&mut key, rule, &argument, lacked_identity)?;
+        Ok((!limiter.exempts(key.counted_address())).then(|| engine.counter(rule, &key)))
+    }
+
+    fn fill<'v>(
+        &self,
+        key: &mut Key,
+        rule: &Rule,
+        argument: &dyn Fn(u32) -> Value<'v>,
         lacked_identity: &mut bool,
     ) -> Result<(), &'static Placeholder> {
         for (position, placeholder) in (0..).zip(rule.key().placeholders()) {
@@ -61,11 +87,11 @@ impl Reader<'_> {
     }
 
     #[inline(always)]
-    fn address(self) -> Value<'static> {
+    fn address(&self) -> Value<'static> {
         self.limiter.client_ip(self.request).map_or(Value::Missing, Value::Address)
     }
 
-    fn push_from_head(self, key: &mut Key, placeholder: &Placeholder) -> Result<(), BadValue> {
+    fn push_from_head(&self, key: &mut Key, placeholder: &Placeholder) -> Result<(), BadValue> {
         let request = self.request;
         let text = match &placeholder.source {
             Source::Header(name) => {
@@ -88,7 +114,7 @@ impl Reader<'_> {
         key.push(placeholder, text.as_deref().map_or(Value::Missing, Value::Text))
     }
 
-    fn route(self) -> Cow<'static, str> {
+    fn route(&self) -> Cow<'static, str> {
         // Before routing, `match_pattern` reads the raw path, and `/l%6Fgin` would match nothing.
         let pattern = match self.is_routed {
             true => self.request.match_pattern(),

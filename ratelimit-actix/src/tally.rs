@@ -94,8 +94,7 @@ impl Tally {
     fn settle_in_memory(&mut self, mut unsettled: Box<Unsettled>, outcome: Outcome) {
         while let Some((ticket, charged)) = unsettled.tickets.pop() {
             let limiter = &unsettled.limiter;
-            let settled =
-                ticket.settlement(Some(outcome)).map(|settlement| limiter.engine().settle_now(&ticket, settlement));
+            let settled = ticket.settlement(outcome).map(|settlement| limiter.engine().settle_now(&ticket, settlement));
             self.stamp.add(limiter.header_style(), ticket.claim(), &settled.unwrap_or(charged));
         }
     }
@@ -105,7 +104,7 @@ impl Tally {
         let Some(mut unsettled) = self.unsettled.take() else { return };
         while let Some((ticket, mut verdict)) = unsettled.tickets.pop() {
             let limiter = &unsettled.limiter;
-            if let Some(settlement) = ticket.settlement(Some(outcome)) {
+            if let Some(settlement) = ticket.settlement(outcome) {
                 verdict = limiter.engine().settle(&ticket, settlement).await.unwrap_or(verdict);
             }
             self.stamp.add(limiter.header_style(), ticket.claim(), &verdict);
@@ -120,12 +119,12 @@ impl Tally {
         self.stamp.apply(response.headers_mut());
     }
 
-    pub(crate) fn finish_error(self, mut error: Error) -> Error {
+    pub(crate) fn finish_error(&mut self, error: &mut Error) {
+        let tally = std::mem::take(self);
         error.add_response_mapper(move |mut response| {
-            self.finish(&mut response);
+            tally.finish(&mut response);
             response
         });
-        error
     }
 }
 

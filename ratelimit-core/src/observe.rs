@@ -45,9 +45,9 @@ macro_rules! measure {
     };
 }
 
-#[inline]
+#[inline(always)]
+#[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
 pub(crate) fn admitted(series: &Series) {
-    tracing::trace!(target: TARGET, rule = series.name, "admitted");
     measure!(counter!("ratelimit_decisions_total", "rule" => series.name, "decision" => "admitted").increment(1));
 }
 

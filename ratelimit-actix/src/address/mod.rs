@@ -80,18 +80,21 @@ impl Addresses {
         Ok(Self { proxies, hops: config.trusted_hops, header, no_peer, has_warned: false.into() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn client(&self, head: &RequestHead) -> Option<IpAddr> {
         let peer = head.peer_addr.map(|peer| peer.ip().to_canonical());
-        let is_trusted = |peer: Option<IpAddr>| peer.map_or(self.proxies.has_unix, |peer| self.proxies.contains(peer));
-        if self.hops.is_some() || (!self.proxies.is_empty() && (is_trusted(peer) || is_trusted(peer.or(self.no_peer))))
-        {
+        if (self.hops.is_some() || !self.proxies.is_empty()) && self.trusts(peer) {
             return self.forwarded_client(head).or(peer).or(self.no_peer);
         }
         if peer.is_none_or(is_internal) && !self.has_warned.load(Relaxed) {
             self.warn_if_forwarded(head);
         }
         peer.or(self.no_peer)
+    }
+
+    fn trusts(&self, peer: Option<IpAddr>) -> bool {
+        let is_listed = peer.or(self.no_peer).is_some_and(|peer| self.proxies.contains(peer));
+        self.hops.is_some() || is_listed || (peer.is_none() && self.proxies.has_unix)
     }
 
     /// The first untrusted entry, or else the last trusted one that can be read.
@@ -112,7 +115,6 @@ impl Addresses {
         nearest
     }
 
-    #[inline]
     fn warn_if_forwarded(&self, head: &RequestHead) {
         const HEADERS: [HeaderName; 4] = [
             X_FORWARDED_FOR,

@@ -128,5 +128,5 @@ pub fn amount(amount: impl Amount) -> i64 {
 /// A number as generated code returns it.
 #[inline]
 pub fn supplied(number: i64) -> Value<'static> {
-    Value::Integer(number.into())
+    Value::Integer(number)
 }

@@ -6,6 +6,7 @@ pub(crate) mod field;
 use std::{
     convert::Infallible,
     future::{Ready, ready},
+    pin::Pin,
 };
 
 use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, dev::Payload};
@@ -72,11 +73,15 @@ where
     Handling: Future,
 {
     let mut visit = Visit { gate, controllers, own, tally: Tally::default() };
-    let response = match visit.enter(read).await {
+    let mut response = match visit.enter(read).await {
         Ok((early, late)) => respond(handler(early, late).await, &visit.gate.request),
-        Err(response) => response,
+        Err(response) => *response,
     };
-    visit.leave(response).await
+    if let Some(settling) = visit.settle(&response) {
+        settling.await;
+    }
+    visit.finish(&mut response);
+    response
 }
 
 /// A `Responder`, with an error that suits a function which a controller took for a handler.
@@ -106,42 +111,56 @@ struct Visit {
 
 type Arguments<'a> = &'a dyn Fn(u32) -> Value<'a>;
 
+/// What is left to await after a refusal, or with a shared store. An admission in memory has none.
+type Detour<'a, T> = Option<Pin<Box<dyn Future<Output = T> + 'a>>>;
+
+type Entry<T> = Result<T, Box<HttpResponse>>;
+
 impl Visit {
-    async fn enter<Early: FromRequest, Late: FromRequest>(
-        &mut self,
-        read: Read<Early>,
-    ) -> Result<(Early, Late), HttpResponse> {
-        self.check(None).await?;
+    async fn enter<Early: FromRequest, Late: FromRequest>(&mut self, read: Read<Early>) -> Entry<(Early, Late)> {
+        if let Some(detour) = self.check(0, None) {
+            detour.await?;
+        }
         let early =
             Early::from_request(&self.gate.request, &mut self.gate.payload).await.map_err(HttpResponse::from_error)?;
-        self.check(Some(&|item| read(&early, item))).await?;
+        if let Some(detour) = self.check(0, Some(&|item| read(&early, item))) {
+            detour.await?;
+        }
         let late =
             Late::from_request(&self.gate.request, &mut self.gate.payload).await.map_err(HttpResponse::from_error)?;
         Ok((early, late))
     }
 
     /// Checks the rules that need the arguments if they are given, and otherwise the others.
-    #[inline]
-    async fn check(&mut self, arguments: Option<Arguments<'_>>) -> Result<(), HttpResponse> {
-        for layer in 0..=self.controllers.len() {
-            let decision = match self.check_layer(layer, arguments) {
-                Ok(None) => continue,
-                Ok(Some(pending)) => Box::pin(pending.decide(Limiter::of(&self.gate.request), &mut self.tally)).await,
-                Err(rejection) => Err(rejection),
-            };
-            decision.map_err(|rejection| self.tally.refuse(&self.gate.request, rejection))?;
+    fn check<'a>(&'a mut self, first_layer: usize, arguments: Option<Arguments<'a>>) -> Detour<'a, Entry<()>> {
+        for layer in first_layer..=self.controllers.len() {
+            if let Some(pending) = self.check_layer(layer, arguments) {
+                return Some(Box::pin(self.resume(layer, arguments, pending)));
+            }
         }
-        Ok(())
+        None
     }
 
-    fn check_layer(&mut self, layer: usize, arguments: Option<Arguments<'_>>) -> Result<Option<Pending>, Rejection> {
+    async fn resume<'a>(&'a mut self, layer: usize, arguments: Option<Arguments<'a>>, pending: Pending) -> Entry<()> {
+        pending.decide(&self.gate.request, &mut self.tally).await?;
+        match self.check(layer + 1, arguments) {
+            Some(detour) => detour.await,
+            None => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn check_layer(&mut self, layer: usize, arguments: Option<Arguments<'_>>) -> Option<Pending> {
         let site = self.controllers.get(layer).map_or(self.own, |site| site());
         if site.specs().iter().all(|spec| spec.needs_arguments != arguments.is_some()) {
-            return Ok(None);
+            return None;
         }
         let request = &self.gate.request;
         let limiter = Limiter::of(request);
-        let rules = site.rules().map_err(|error| Rejection::misconfigured(limiter, "", error.to_string()))?;
+        let rules = match site.rules() {
+            Ok(rules) => rules,
+            Err(error) => return Some(Pending::refusal(Rejection::misconfigured(limiter, "", error.to_string()))),
+        };
         let numbered = (0..).zip(rules).zip(site.specs());
         let rules = numbered
             .filter(|(_, spec)| spec.needs_arguments == arguments.is_some())
@@ -151,15 +170,18 @@ impl Visit {
     }
 
     #[inline]
-    async fn leave(&mut self, mut response: HttpResponse) -> HttpResponse {
+    fn settle(&mut self, response: &HttpResponse) -> Detour<'_, ()> {
         if self.tally.must_await_settling() {
-            Box::pin(self.tally.settle(outcome_of(&response))).await;
+            return Some(Box::pin(self.tally.settle(outcome_of(response))));
         }
-        self.tally.settle_now(|| outcome_of(&response));
+        self.tally.settle_now(|| outcome_of(response));
+        None
+    }
+
+    fn finish(&self, response: &mut HttpResponse) {
         if self.tally.lacked_identity {
             warn_if_identity_came_late(&self.gate.request);
         }
-        self.tally.finish(&mut response);
-        response
+        self.tally.finish(response);
     }
 }

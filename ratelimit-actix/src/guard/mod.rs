@@ -9,7 +9,7 @@ use std::{
 
 use actix_web::{
     Error,
-    body::EitherBody,
+    body::MessageBody,
     dev::{Service, ServiceRequest, ServiceResponse, Transform},
 };
 use ratelimit_core::{
@@ -133,9 +133,9 @@ impl Default for RateLimit {
 impl<S, B> Transform<S, ServiceRequest> for RateLimit
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
-    B: 'static,
+    B: MessageBody + 'static,
 {
-    type Response = ServiceResponse<EitherBody<B>>;
+    type Response = ServiceResponse;
     type Error = Error;
     type Transform = Guarded<S>;
     type InitError = ();

@@ -1,14 +1,15 @@
-//! A request's way through a guard. With the memory store, no future is boxed.
+//! A request's way through a guard. An admission in memory boxes no future.
 
 use std::{
+    any::Any,
     pin::Pin,
     rc::Rc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use actix_web::{
     Error,
-    body::EitherBody,
+    body::MessageBody,
     dev::{Service, ServiceRequest, ServiceResponse, forward_ready},
 };
 use pin_project_lite::pin_project;
@@ -16,14 +17,14 @@ use ratelimit_core::{Outcome, Value};
 
 use super::RateLimit;
 use crate::{
-    Limiter, Rejection,
+    Limiter,
     layer::Pending,
     limiter::warn_if_identity_came_late,
     request_key::Reader,
     tally::{Tally, outcome_of, outcome_of_error},
 };
 
-type Reply<B> = Result<ServiceResponse<EitherBody<B>>, Error>;
+type Reply = Result<ServiceResponse, Error>;
 
 /// The service that [`RateLimit`] wraps around another.
 #[derive(Debug)]
@@ -35,112 +36,121 @@ pub struct Guarded<S> {
 impl<S, B> Service<ServiceRequest> for Guarded<S>
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
-    B: 'static,
+    B: MessageBody + 'static,
 {
-    type Response = ServiceResponse<EitherBody<B>>;
+    type Response = ServiceResponse;
     type Error = Error;
-    type Future = Passage<S::Future, B>;
+    type Future = Passage<S::Future>;
 
     forward_ready!(service);
 
     #[inline]
     fn call(&self, request: ServiceRequest) -> Self::Future {
         let mut tally = Tally::default();
-        let state = match self.guard.check(&request, &mut tally) {
-            Ok(None) => State::Admitted { inner: self.service.call(request), tally },
-            Ok(Some(pending)) => {
-                State::Awaiting { reply: Box::pin(await_store(self.service.clone(), request, pending, tally)) }
-            }
-            Err(rejection) => State::Refused { response: Some(refuse(request, rejection, &tally)) },
-        };
-        Passage { state }
+        match self.guard.check(&request, &mut tally) {
+            None => Passage { state: State::Admitted { inner: self.service.call(request), tally } },
+            Some(pending) => Passage {
+                state: State::Detour { reply: Box::pin(detour(self.service.clone(), request, pending, tally)) },
+            },
+        }
     }
 }
 
 impl RateLimit {
-    fn check(&self, request: &ServiceRequest, tally: &mut Tally) -> Result<Option<Pending>, Rejection> {
+    fn check(&self, request: &ServiceRequest, tally: &mut Tally) -> Option<Pending> {
         if self.lets_through(request) {
-            return Ok(None);
+            return None;
         }
         let request = request.request();
         let reader = Reader { limiter: Limiter::of(request), request, is_routed: false };
-        let pending = reader.check(self.rules.iter().map(|rule| (0, rule)), |_| Value::Missing, tally)?;
-        tally.pass_on(request);
-        Ok(pending)
+        let pending = reader.check(self.rules.iter().map(|rule| (0, rule)), |_| Value::Missing, tally);
+        if pending.is_none() {
+            tally.pass_on(request);
+        }
+        pending
     }
 }
 
-async fn await_store<S, B>(service: Rc<S>, request: ServiceRequest, pending: Pending, mut tally: Tally) -> Reply<B>
+async fn detour<S, B>(service: Rc<S>, request: ServiceRequest, pending: Pending, mut tally: Tally) -> Reply
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error>,
+    B: MessageBody + 'static,
 {
-    if let Err(rejection) = pending.decide(Limiter::of(request.request()), &mut tally).await {
-        return Ok(refuse(request, rejection, &tally).map_into_right_body());
+    if let Err(mut response) = pending.decide(request.request(), &mut tally).await {
+        tally.finish(&mut response);
+        return Ok(request.into_response(*response));
     }
     tally.pass_on(request.request());
-    let result = service.call(request).await;
+    let mut result = service.call(request).await;
     if tally.must_await_settling() {
         tally.settle(outcome(&result)).await;
     }
-    leave(result, &mut tally)
-}
-
-fn refuse(request: ServiceRequest, rejection: Rejection, tally: &Tally) -> ServiceResponse {
-    let mut response = tally.refuse(request.request(), rejection);
-    tally.finish(&mut response);
-    request.into_response(response)
+    leave(&mut result, &mut tally);
+    result.map(ServiceResponse::map_into_boxed_body)
 }
 
 fn outcome<B>(result: &Result<ServiceResponse<B>, Error>) -> Outcome {
     result.as_ref().map_or_else(outcome_of_error, |response| outcome_of(response.response()))
 }
 
+/// Works in place: each move of a response costs about as much as the decision's lock.
 #[inline(always)]
-fn leave<B>(result: Result<ServiceResponse<B>, Error>, tally: &mut Tally) -> Reply<B> {
-    tally.settle_now(|| outcome(&result));
+fn leave<B>(result: &mut Result<ServiceResponse<B>, Error>, tally: &mut Tally) {
+    tally.settle_now(|| outcome(result));
     match result {
-        Ok(mut response) => {
+        Ok(response) => {
             if tally.lacked_identity {
                 warn_if_identity_came_late(response.request());
             }
             tally.finish(response.response_mut());
-            Ok(response.map_into_left_body())
         }
-        Err(error) => Err(std::mem::take(tally).finish_error(error)),
+        Err(error) => tally.finish_error(error),
+    }
+}
+
+/// Most bodies are boxed already, and actix takes a response apart even to find that out.
+#[inline(always)]
+fn with_boxed_body<B: MessageBody + 'static>(mut poll: Poll<Result<ServiceResponse<B>, Error>>) -> Poll<Reply> {
+    match (&mut poll as &mut dyn Any).downcast_mut() {
+        Some(already_boxed) => std::mem::replace(already_boxed, Poll::Pending),
+        None => poll.map_ok(ServiceResponse::map_into_boxed_body),
     }
 }
 
 pin_project! {
     /// The future of [`Guarded`].
-    pub struct Passage<F, B> {
+    pub struct Passage<F> {
         #[pin]
-        state: State<F, B>,
+        state: State<F>,
     }
 }
 
 pin_project! {
     #[project = Projection]
-    enum State<F, B> {
+    enum State<F> {
         Admitted { #[pin] inner: F, tally: Tally },
-        Awaiting { reply: Pin<Box<dyn Future<Output = Reply<B>>>> },
-        Refused { response: Option<ServiceResponse> },
+        Detour { reply: Pin<Box<dyn Future<Output = Reply>>> },
     }
 }
 
-impl<F, B> Future for Passage<F, B>
+impl<F, B> Future for Passage<F>
 where
     F: Future<Output = Result<ServiceResponse<B>, Error>>,
+    B: MessageBody + 'static,
 {
-    type Output = Reply<B>;
+    type Output = Reply;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Reply<B>> {
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Reply> {
         match self.project().state.project() {
-            Projection::Admitted { inner, tally } => Poll::Ready(leave(ready!(inner.poll(context)), tally)),
-            Projection::Awaiting { reply } => reply.as_mut().poll(context),
-            Projection::Refused { response } => {
-                response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response.map_into_right_body())))
+            Projection::Admitted { inner, tally } => {
+                let mut poll = inner.poll(context);
+                if let Poll::Ready(result) = &mut poll {
+                    leave(result, tally);
+                }
+                with_boxed_body(poll)
             }
+            Projection::Detour { reply } => reply.as_mut().poll(context),
         }
     }
 }

@@ -8,8 +8,9 @@ use std::{
 
 use actix_web::HttpRequest;
 use ratelimit_core::{
-    Amount, KeyValues, Rule,
+    Amount, KeyValues, Rule, Value,
     adapter::{Claim, Counter, Refusal, Ruling},
+    grammar::Source,
 };
 
 use super::{Limiter, Permit};
@@ -39,14 +40,41 @@ impl Limiter {
     /// ```
     #[inline(always)]
     pub fn check<'l, 'r>(&'l self, rule: &'r Rule, values: impl KeyValues) -> Check<'l, 'r> {
-        let engine = self.engine();
-        let mut key = engine.key();
-        let step = match engine.fill(&mut key, rule, &values) {
-            _ if !engine.is_enabled(rule) || self.exempts(&key) => Step::Exempt,
-            Ok(()) => Step::Ready(engine.counter(rule, &key)),
-            Err(error) => Step::Unusable(Rejection::misconfigured(self, rule.name(), error.to_string())),
+        let (counter, detour) = match self.counter(rule, &values) {
+            Ok(Some(counter)) => (counter, None),
+            Ok(None) => (Counter::default(), Some(Box::new(Detour::Exempt))),
+            Err(rejection) => (Counter::default(), Some(Box::new(Detour::Unusable(rejection)))),
         };
-        Check { limiter: self, rule, max: rule.max.get(&()), cost: rule.cost.get(&()), when: rule.when.get(&()), step }
+        Check {
+            limiter: self,
+            rule,
+            counter,
+            max: rule.max.get(&()),
+            cost: rule.cost.get(&()),
+            when: rule.when.get(&()),
+            detour,
+        }
+    }
+
+    #[inline(always)]
+    fn counter(&self, rule: &Rule, values: &impl KeyValues) -> Result<Option<Counter>, Rejection> {
+        let (engine, mut given) = (self.engine(), values.values());
+        if !engine.is_enabled(rule) {
+            return Ok(None);
+        }
+        if let (1, Some(Value::Address(address))) = (given.len(), given.next())
+            && matches!(rule.key().only_source(), Some(Source::Ip | Source::Client))
+        {
+            return Ok((!self.exempts(Some(address))).then(
+                #[inline(always)]
+                || engine.counter_of_address(rule, address),
+            ));
+        }
+        let mut key = engine.key();
+        match engine.fill(&mut key, rule, values) {
+            Ok(()) => Ok((!self.exempts(key.counted_address())).then(|| engine.counter(rule, &key))),
+            Err(error) => Err(Rejection::misconfigured(self, rule.name(), error.to_string())),
+        }
     }
 }
 
@@ -58,13 +86,14 @@ pub struct Check<'l, 'r> {
     max: Option<i64>,
     cost: Option<i64>,
     when: Option<i64>,
-    step: Step<'l>,
+    counter: Counter,
+    detour: Option<Box<Detour<'l>>>,
 }
 
-enum Step<'l> {
+/// Whatever is not a plain decision in memory. Boxed, it lets the rest stay in registers.
+enum Detour<'l> {
     Exempt,
     Unusable(Rejection),
-    Ready(Counter),
     Asking(Pin<Box<dyn Future<Output = Decision<'l>> + Send + 'l>>),
 }
 
@@ -92,71 +121,53 @@ impl<'l> Check<'l, '_> {
         }
         self
     }
-
-    #[inline(always)]
-    fn claim(&self) -> Result<Option<Claim>, Rejection> {
-        let (limiter, rule) = (self.limiter, self.rule);
-        let unusable = match (&self.step, self.when, self.max, self.cost) {
-            (Step::Exempt, ..) | (_, Some(0), ..) => return Ok(None),
-            (Step::Ready(counter), Some(_), Some(max), Some(cost)) => {
-                return limiter
-                    .engine()
-                    .claim(rule, *counter, max, cost)
-                    .map_err(|refusal| Rejection::refused(limiter, refusal));
-            }
-            (Step::Unusable(rejection), ..) => rejection.clone(),
-            _ => Rejection::needs_request(limiter, rule),
-        };
-        if limiter.engine().is_shadow(rule) { Ok(None) } else { Err(unusable) }
-    }
-
-    fn ask(&mut self, claim: Claim, context: &mut Context<'_>) -> Poll<Decision<'l>> {
-        let limiter = self.limiter;
-        let mut asking = Box::pin(async move {
-            let mut ruling = None;
-            let decision = limiter.engine().decide(&[claim], |_, given| ruling = Some(given)).await;
-            conclude(limiter, &claim, ruling, decision)
-        });
-        let poll = asking.as_mut().poll(context);
-        self.step = Step::Asking(asking);
-        poll
-    }
 }
 
 impl<'l> Future for Check<'l, '_> {
     type Output = Decision<'l>;
 
-    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Decision<'l>> {
-        if let Step::Asking(asking) = &mut self.step {
-            return asking.as_mut().poll(context);
-        }
-        let limiter = self.limiter;
-        let Some(claim) = self.claim()? else { return Poll::Ready(Ok(Permit::uncounted(limiter))) };
-        if !limiter.engine().is_synchronous() {
-            return self.ask(claim, context);
-        }
-        let mut ruling = None;
-        let decision = limiter.engine().decide_one_now(&claim, |_, given| ruling = Some(given));
-        Poll::Ready(conclude(limiter, &claim, ruling, decision))
+        let (limiter, rule, engine) = (self.limiter, self.rule, self.limiter.engine());
+        let passed = match (self.when, self.max, self.cost, self.detour.as_deref_mut()) {
+            (.., Some(Detour::Asking(asking))) => return asking.as_mut().poll(context),
+            (.., Some(Detour::Exempt)) | (Some(0), ..) => Ok(()),
+            (.., Some(Detour::Unusable(rejection))) => rejection.clone().unless_shadow(rule),
+            (Some(_), Some(max), Some(cost), None) => {
+                let claim = engine.claim(rule, self.counter, max, cost);
+                if !claim.can_fit() {
+                    claim.refuse(None).map_err(|refusal| Rejection::refused(limiter, refusal))
+                } else if engine.is_synchronous() {
+                    let ruling = engine.charge_one_now(&claim);
+                    return Poll::Ready(conclude(limiter, &claim, &ruling, claim.conclude(&ruling)));
+                } else {
+                    let mut asking = Box::pin(ask(limiter, claim));
+                    let poll = asking.as_mut().poll(context);
+                    self.detour = Some(Box::new(Detour::Asking(asking)));
+                    return poll;
+                }
+            }
+            _ => Rejection::needs_request(limiter, rule).unless_shadow(rule),
+        };
+        Poll::Ready(passed.map(|()| Permit::uncounted(limiter)))
+    }
+}
+
+async fn ask(limiter: &Limiter, claim: Claim) -> Decision<'_> {
+    let mut ruling = None;
+    let decision = limiter.engine().decide(&[claim], |_, given| ruling = Some(given)).await;
+    match ruling {
+        Some(ruling) => conclude(limiter, &claim, &ruling, decision),
+        None => decision.map(|()| Permit::uncounted(limiter)).map_err(|refusal| Rejection::refused(limiter, refusal)),
     }
 }
 
 #[inline(always)]
-fn conclude<'l>(
-    limiter: &'l Limiter,
-    claim: &Claim,
-    ruling: Option<Ruling>,
-    decision: Result<(), Refusal>,
-) -> Decision<'l> {
-    match (decision, ruling) {
-        (Ok(()), Some(ruling)) => Ok(Permit::new(limiter, claim, &ruling)),
-        (Ok(()), None) => Ok(Permit::uncounted(limiter)),
-        (Err(refusal), ruling) => {
+fn conclude<'l>(limiter: &'l Limiter, claim: &Claim, ruling: &Ruling, decision: Result<(), Refusal>) -> Decision<'l> {
+    match decision {
+        Ok(()) => Ok(Permit::new(limiter, claim, ruling)),
+        Err(refusal) => {
             let mut stamp = Stamp::default();
-            if let Some(ruling) = ruling {
-                stamp.add(limiter.header_style(), claim, &ruling.verdict);
-            }
+            stamp.add(limiter.header_style(), claim, &ruling.verdict);
             Err(Rejection::refused(limiter, refusal).stamped(stamp))
         }
     }

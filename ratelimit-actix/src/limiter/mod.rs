@@ -19,10 +19,7 @@ pub use builder::LimiterBuilder;
 pub use check::Check;
 pub use operate::OperationError;
 pub use permit::Permit;
-use ratelimit_core::{
-    Client, FakeClock, Identity,
-    adapter::{Engine, Key},
-};
+use ratelimit_core::{Client, FakeClock, Identity, adapter::Engine};
 
 use crate::{
     HeaderStyle, Rejection,
@@ -79,7 +76,7 @@ impl Limiter {
     }
 
     /// The address that `<ip>` counts, before IPv6 addresses are grouped.
-    #[inline]
+    #[inline(always)]
     pub fn client_ip(&self, request: &HttpRequest) -> Option<IpAddr> {
         self.0.addresses.client(request.head())
     }
@@ -104,6 +101,12 @@ impl Limiter {
         &DEFAULT
     }
 
+    /// Whether that is known without calling `identify`.
+    #[inline(always)]
+    pub(crate) fn has_no_identity(&self, request: &HttpRequest) -> bool {
+        self.0.identify.is_none() && !request.extensions().contains::<Identity>()
+    }
+
     #[inline(always)]
     pub(crate) fn with_identity<R>(&self, request: &HttpRequest, read: impl FnOnce(Option<&Identity>) -> R) -> R {
         let extensions = request.extensions();
@@ -120,9 +123,9 @@ impl Limiter {
         read(identity)
     }
 
-    #[inline]
-    pub(crate) fn exempts(&self, key: &Key) -> bool {
-        !self.0.allowed.is_empty() && key.counted_address().is_some_and(|address| self.0.allowed.contains(address))
+    #[inline(always)]
+    pub(crate) fn exempts(&self, address: Option<IpAddr>) -> bool {
+        !self.0.allowed.is_empty() && address.is_some_and(|address| self.0.allowed.contains(address))
     }
 
     #[inline]

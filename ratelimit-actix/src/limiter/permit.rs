@@ -43,7 +43,7 @@ impl<'l> Permit<'l> {
 
     /// Applies the rule's `count`, `clear_on_success` and `block` to the work's outcome.
     pub async fn settle(self, outcome: Outcome) -> Result<(), StoreError> {
-        self.close(|ticket| ticket.settlement(Some(outcome))).await
+        self.close(|ticket| ticket.settlement(outcome)).await
     }
 
     /// A permit that no longer borrows the limiter, to move into another task.
@@ -65,8 +65,8 @@ impl<'l> Permit<'l> {
 impl Drop for Permit<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(ticket) = self.ticket {
-            self.limiter.engine().abandon(&ticket);
+        if let Some(ticket) = &self.ticket {
+            self.limiter.engine().abandon(ticket);
         }
     }
 }

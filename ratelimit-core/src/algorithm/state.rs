@@ -47,7 +47,7 @@ impl State {
     #[inline(always)]
     pub(crate) fn charge(&mut self, terms: &Terms, now: Micros, generation: impl FnOnce() -> u32) -> Verdict {
         let fits = self.check(terms, now);
-        let receipt = (fits && terms.cost > 0).then(|| self.record(terms, now, generation));
+        let receipt = if fits && terms.cost > 0 { Some(self.record(terms, now, generation)) } else { None };
         Verdict { fits, receipt, ..self.report(terms, now) }
     }
 
@@ -154,7 +154,7 @@ impl State {
     }
 
     /// The block covers the window's own wait, so that polling after it cannot start another.
-    #[inline]
+    #[inline(always)]
     fn start_block(&mut self, terms: &Terms, now: Micros) {
         if terms.block > 0 && self.blocked_until() == 0 {
             self.extra().blocked_until = now + terms.block.max(self.time_to_fit(terms, now));

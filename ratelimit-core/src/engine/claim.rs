@@ -1,18 +1,20 @@
 //! What one request asks of one rule, and the answers that it can get.
 
+use std::net::IpAddr;
+
 use super::Engine;
 use crate::{
     algorithm::{Terms, Verdict},
     clock::Micros,
     grammar::Count,
-    key::Key,
+    key::{Key, with_address_bytes},
     observe,
     rule::{Policy, Rule, Series},
     store::{self, Spot},
 };
 
 /// A key's hash in the memory store, or its digest if the store is shared.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Counter(u128);
 
 /// One rule applied to one request. It holds no raw key value.
@@ -23,6 +25,7 @@ pub struct Claim {
     pub(super) series: &'static Series,
     pub(super) counter: u128,
     pub(super) policy: Policy,
+    can_fit: bool,
 }
 
 /// A counter's answer to a [`Claim`].
@@ -83,12 +86,26 @@ impl Claim {
         Spot { series: self.series, hash: self.counter as u64 }
     }
 
-    /// Reports that the claim does not fit. Only a shadow rule gives no refusal.
-    pub(super) fn refusal(&self, wait: Option<Micros>) -> Option<Refusal> {
-        observe::refused(self.series, self.terms.shadow);
-        let rule = self.series.name;
-        (!self.terms.shadow)
-            .then_some(wait.map_or(Refusal::NeverFits { rule }, |wait| Refusal::Exhausted { rule, wait }))
+    /// Whether the cost is within the whole allowance. If not, no store may see the claim.
+    #[inline(always)]
+    pub fn can_fit(&self) -> bool {
+        self.can_fit
+    }
+
+    /// Reports the ruling on a batch of this claim alone.
+    #[inline(always)]
+    pub fn conclude(&self, ruling: &Ruling) -> Result<(), Refusal> {
+        if !ruling.verdict.fits {
+            return self.refuse(Some(ruling.verdict.wait));
+        }
+        observe::admitted(self.series);
+        Ok(())
+    }
+
+    /// Reports that the claim does not fit for the next `wait`, or ever. A shadow rule passes.
+    #[inline(always)]
+    pub fn refuse(&self, wait: Option<Micros>) -> Result<(), Refusal> {
+        refusal(self.series, self.terms.shadow, wait)
     }
 }
 
@@ -107,41 +124,57 @@ impl Engine {
     /// The counter that a key has under a rule.
     #[inline(always)]
     pub fn counter(&self, rule: &Rule, key: &Key) -> Counter {
+        self.counter_of_bytes(rule, key.as_bytes())
+    }
+
+    /// The same for a key that is `<ip>` alone, or `<client>` alone with no identity.
+    #[inline(always)]
+    pub fn counter_of_address(&self, rule: &Rule, address: IpAddr) -> Counter {
+        with_address_bytes(
+            address,
+            self.ipv6_prefix,
+            #[inline(always)]
+            |bytes| self.counter_of_bytes(rule, bytes),
+        )
+    }
+
+    #[inline(always)]
+    fn counter_of_bytes(&self, rule: &Rule, key: &[u8]) -> Counter {
         Counter(match self.shared {
-            None => self.memory.hash(key.as_bytes()).into(),
-            Some(_) => store::digest(rule.series, key.as_bytes()),
+            None => self.memory.hash(key).into(),
+            Some(_) => store::digest(rule.series, key),
         })
     }
 
-    /// Applies a rule to a counter. There is no claim if a shadow rule's cost can never fit.
+    /// Applies a rule to a counter. Ask [`Claim::can_fit`] before deciding it.
+    ///
+    /// The hot path keeps a claim in registers, and so never wraps one in an `Option` or a `Result`.
     #[inline(always)]
-    pub fn claim(&self, rule: &Rule, counter: Counter, max: i64, cost: i64) -> Result<Option<Claim>, Refusal> {
-        let mut claim = self.reading(rule, counter, max);
-        match u32::try_from(cost) {
-            Ok(cost) if cost <= claim.terms.capacity => {
-                claim.terms.cost = cost;
-                Ok(Some(claim))
-            }
-            _ => claim.refusal(None).map_or(Ok(None), Err),
-        }
-    }
-
-    /// A claim that costs nothing.
-    #[inline(always)]
-    pub(super) fn reading(&self, rule: &Rule, Counter(counter): Counter, max: i64) -> Claim {
+    pub fn claim(&self, rule: &Rule, Counter(counter): Counter, max: i64, cost: i64) -> Claim {
         let series = rule.series;
         let tuned = self.memory.tuning().get(series);
         let max = tuned.max.unwrap_or(max.clamp(0, u32::MAX.into()) as u32);
+        let capacity = if max == 0 { 0 } else { rule.burst.unwrap_or(max) };
         let terms = Terms {
             algorithm: series.algorithm,
             window: series.window,
             max: max.max(1),
-            capacity: if max == 0 { 0 } else { rule.burst.unwrap_or(max) },
-            cost: 0,
+            capacity,
+            cost: cost as u32,
             block: rule.block,
             blocks_on_keep: rule.block > 0 && rule.policy.count != Count::All,
             shadow: tuned.shadow.unwrap_or(rule.policy.shadow),
         };
-        Claim { terms, series, counter, policy: rule.policy }
+        Claim { terms, series, counter, policy: rule.policy, can_fit: (0..=capacity.into()).contains(&cost) }
+    }
+}
+
+#[cold]
+fn refusal(series: &'static Series, shadow: bool, wait: Option<Micros>) -> Result<(), Refusal> {
+    observe::refused(series, shadow);
+    match wait {
+        _ if shadow => Ok(()),
+        Some(wait) => Err(Refusal::Exhausted { rule: series.name, wait }),
+        None => Err(Refusal::NeverFits { rule: series.name }),
     }
 }

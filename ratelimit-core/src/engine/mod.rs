@@ -146,26 +146,16 @@ impl Engine {
         self.shared.is_none()
     }
 
-    /// Decides a batch of one claim in memory.
+    /// Charges a batch of one claim in memory. [`Claim::conclude`] gives the decision.
     #[inline(always)]
-    pub fn decide_one_now(&self, claim: &Claim, mut record: impl FnMut(&Claim, Ruling)) -> Result<(), Refusal> {
-        let verdict = self.memory.charge_one(claim.spot(), &claim.terms);
-        record(claim, Ruling { verdict, origin: Origin::Memory });
-        if verdict.fits {
-            observe::admitted(claim.series);
-            return Ok(());
-        }
-        claim.refusal(Some(verdict.wait)).map_or(Ok(()), Err)
+    pub fn charge_one_now(&self, claim: &Claim) -> Ruling {
+        Ruling { verdict: self.memory.charge_one(claim.spot(), &claim.terms), origin: Origin::Memory }
     }
 
     /// Decides claims in memory, all or nothing, and passes each ruling to `record`.
     #[inline]
     pub fn decide_now(&self, claims: &[Claim], record: impl FnMut(&Claim, Ruling)) -> Result<(), Refusal> {
-        match claims {
-            [] => Ok(()),
-            [claim] => self.decide_one_now(claim, record),
-            _ => self.decide_in_memory(claims, Claim::spot, Origin::Memory, record),
-        }
+        self.decide_in_memory(claims, Claim::spot, Origin::Memory, record)
     }
 
     /// Decides claims on any store, all or nothing, and passes each ruling to `record`.
@@ -227,7 +217,7 @@ fn conclude<'a>(
         if verdict.receipt.is_some() {
             observe::admitted(claim.series);
         } else if !verdict.fits
-            && let Some(refusal) = claim.refusal(Some(verdict.wait))
+            && let Err(refusal) = claim.refuse(Some(verdict.wait))
             && longest.is_none_or(|(wait, _)| verdict.wait > wait)
         {
             longest = Some((verdict.wait, refusal));

@@ -69,7 +69,7 @@ impl Engine {
                 continue;
             }
             let max = self.max_of(&rule);
-            let claim = self.reading(&rule, self.counter(&rule, &key), max.unwrap_or(u32::MAX).into());
+            let claim = self.claim(&rule, self.counter(&rule, &key), max.unwrap_or(u32::MAX).into(), 0);
             if found.get_or_insert((claim, max.map(|_| claim.terms.capacity))).0.counter != claim.counter {
                 bail!(
                     "the rules named {name:?} read these values as different counters; give the rules the same key, or different names"

@@ -29,7 +29,7 @@ pub struct Ticket {
 
 impl Ticket {
     /// The ticket for a ruling that recorded a hit.
-    #[inline]
+    #[inline(always)]
     pub fn new(claim: &Claim, ruling: &Ruling) -> Option<Self> {
         Some(Self { claim: *claim, receipt: ruling.verdict.receipt?, origin: ruling.origin })
     }
@@ -45,16 +45,13 @@ impl Ticket {
         Settlement::Refund(self.receipt)
     }
 
-    /// The settlement that the rule wants for an outcome, or for a request cut off before one.
+    /// The settlement that the rule wants for an outcome.
     #[inline]
-    pub fn settlement(&self, outcome: Option<Outcome>) -> Option<Settlement> {
+    pub fn settlement(&self, outcome: Outcome) -> Option<Settlement> {
         let policy = self.claim.policy;
         match (policy.count, outcome) {
-            (_, Some(Outcome::Success)) if policy.clear_on_success => Some(Settlement::Clear),
-            (Count::All, _)
-            | (_, None)
-            | (Count::Failures, Some(Outcome::Failure))
-            | (Count::Successes, Some(Outcome::Success)) => {
+            (_, Outcome::Success) if policy.clear_on_success => Some(Settlement::Clear),
+            (Count::All, _) | (Count::Failures, Outcome::Failure) | (Count::Successes, Outcome::Success) => {
                 self.claim.terms.blocks_on_keep.then_some(Settlement::Keep(self.receipt))
             }
             _ => Some(self.refund()),
@@ -93,14 +90,15 @@ impl Engine {
     }
 
     /// Keeps the charge of a request that was cancelled or that panicked. It does not wait.
-    #[inline]
+    #[inline(always)]
     pub fn abandon(&self, ticket: &Ticket) {
-        if let Some(settlement) = ticket.settlement(None) {
-            self.settle_unattended(*ticket, settlement);
+        if ticket.claim.terms.blocks_on_keep {
+            self.keep_unattended(*ticket);
         }
     }
 
-    fn settle_unattended(&self, ticket: Ticket, settlement: Settlement) {
+    fn keep_unattended(&self, ticket: Ticket) {
+        let settlement = Settlement::Keep(ticket.receipt);
         if self.is_synchronous() {
             self.settle_now(&ticket, settlement);
         } else {

@@ -28,6 +28,7 @@ pub struct Placeholder {
 
 /// Where a placeholder's value comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Source {
     /// `<ip>`
     Ip,
@@ -77,6 +78,15 @@ impl Template {
     #[inline]
     pub fn placeholders(&self) -> &[Placeholder] {
         &self.placeholders
+    }
+
+    /// The source of the only placeholder, if there is just one.
+    #[inline]
+    pub fn only_source(&self) -> Option<&Source> {
+        match &self.placeholders[..] {
+            [only] => Some(&only.source),
+            _ => None,
+        }
     }
 
     /// The template as written.

@@ -64,8 +64,15 @@ impl Key {
     }
 
     /// Appends the value of one placeholder. After an error, the key is unchanged.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, placeholder: &Placeholder, value: Value<'_>) -> Result<(), BadValue> {
+        match value {
+            Value::Text(text) => self.push_text(placeholder, text),
+            other => self.push_other(placeholder, other),
+        }
+    }
+
+    fn push_other(&mut self, placeholder: &Placeholder, value: Value<'_>) -> Result<(), BadValue> {
         let Placeholder { source, folding, .. } = placeholder;
         match (source, value) {
             (_, Value::Missing) => Err(BadValue::Missing),
@@ -103,7 +110,6 @@ impl Key {
         self.by_account = true;
     }
 
-    #[inline]
     fn push_text(&mut self, placeholder: &Placeholder, text: &str) -> Result<(), BadValue> {
         let kind = match placeholder.source {
             Source::Ip => {
@@ -152,14 +158,14 @@ impl Key {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_part(&mut self, kind: Kind, text: &str, folding: Folding) -> Result<(), BadValue> {
         let start = self.bytes.len();
         fold::append(&mut self.bytes, text, folding);
         self.end_part(start, kind)
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_part(&mut self, start: usize, kind: Kind) -> Result<(), BadValue> {
         let length = self.bytes.len() - start;
         match u8::try_from(length) {
@@ -174,18 +180,23 @@ impl Key {
         Ok(())
     }
 
-    #[inline]
     fn push_address(&mut self, address: IpAddr) {
-        match address.to_canonical() {
-            IpAddr::V4(address) => {
-                let [a, b, c, d] = address.octets();
-                self.bytes.extend_from_slice(&[a, b, c, d, Kind::Ipv4 as u8]);
-            }
-            IpAddr::V6(address) => {
-                let network = address.to_bits() & (u128::MAX << (128 - self.ipv6_prefix));
-                self.bytes.extend_from_slice(&network.to_be_bytes());
-                self.bytes.push(Kind::Ipv6 as u8);
-            }
+        with_address_bytes(address, self.ipv6_prefix, |bytes| self.bytes.extend_from_slice(bytes));
+    }
+}
+
+/// The bytes of a key that is one address. Most keys are, and need no buffer.
+#[inline(always)]
+pub(crate) fn with_address_bytes<R>(address: IpAddr, ipv6_prefix: u8, read: impl FnOnce(&[u8]) -> R) -> R {
+    match address.to_canonical() {
+        IpAddr::V4(address) => {
+            let [a, b, c, d] = address.octets();
+            read(&[a, b, c, d, Kind::Ipv4 as u8])
+        }
+        IpAddr::V6(address) => {
+            let mut bytes = [Kind::Ipv6 as u8; 17];
+            bytes[..16].copy_from_slice(&(address.to_bits() & (u128::MAX << (128 - ipv6_prefix))).to_be_bytes());
+            read(&bytes)
         }
     }
 }

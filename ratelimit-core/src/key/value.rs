@@ -19,7 +19,7 @@ pub enum Value<'a> {
     /// Bytes that may not be UTF-8, such as a header's.
     Bytes(&'a [u8]),
     /// An integer, which is the same value as its decimal text.
-    Integer(i128),
+    Integer(i64),
     /// Whatever this prints.
     Display(&'a dyn fmt::Display),
     /// An address. For a placeholder other than `<ip>` and `<client>`, it stands in for a missing
@@ -58,7 +58,8 @@ macro_rules! key_value {
 
 key_value! {
     str, String, Cow<'_, str> => |text| Value::Text(text);
-    u8, u16, u32, u64, usize, i8, i16, i32, i64, isize => |number| Value::Integer(*number as i128);
+    u8, u16, u32, i8, i16, i32, i64 => |number| Value::Integer((*number).into());
+    u64, usize, isize => |number| i64::try_from(*number).map_or(Value::Display(number), Value::Integer);
     u128, i128, uuid::Uuid, fmt::Arguments<'_> => |value| Value::Display(value);
     IpAddr => |address| Value::Address(*address);
     Ipv4Addr, Ipv6Addr => |address| Value::Address((*address).into());

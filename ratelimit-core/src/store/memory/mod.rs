@@ -118,7 +118,7 @@ impl MemoryStore {
         &self.0.tuning
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
         self.0.hasher.hash(key)
     }
@@ -132,7 +132,12 @@ impl MemoryStore {
 
     #[inline(always)]
     pub(crate) fn charge_one(&self, spot: Spot, terms: &Terms) -> Verdict {
-        self.update(spot, terms, |state, now| state.charge(terms, now, || fastrand::u32(..)))
+        self.update(
+            spot,
+            terms,
+            #[inline(always)]
+            |state, now| state.charge(terms, now, || fastrand::u32(..)),
+        )
     }
 
     pub(crate) fn settle_one(&self, spot: Spot, terms: &Terms, settlement: Settlement) -> Verdict {
@@ -141,10 +146,10 @@ impl MemoryStore {
 
     #[inline(always)]
     fn update(&self, spot: Spot, terms: &Terms, decide: impl FnOnce(&mut State, Micros) -> Verdict) -> Verdict {
+        // Being held up between here and the lock looks, from outside, like being held up after it.
+        let now = self.0.clock.now();
         let (table, fingerprint) = (self.0.table(spot.series), Fingerprint::new(spot.hash));
         let mut shard = table.shards[table.shard_of(fingerprint)].lock();
-        // Read under the lock, or a descheduled thread would record its hit in the past.
-        let now = self.0.clock.now();
         let mut fresh = State::default();
         let mut entry = shard.find_mut(fingerprint);
         let verdict = decide(entry.as_mut().map_or(&mut fresh, |entry| &mut entry.state), now);

@@ -46,7 +46,7 @@ impl Entry {
         self.tagged & REFUSING != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note(&mut self, terms: &Terms, verdict: &Verdict) {
         if terms.cost > 0 {
             self.tagged = self.fingerprint().0 | if verdict.wait > 0 { REFUSING } else { 0 };
@@ -58,7 +58,7 @@ impl Entry {
 pub(super) struct Shard(pub HashTable<Entry>);
 
 impl Shard {
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_mut(&mut self, fingerprint: Fingerprint) -> Option<&mut Entry> {
         self.0.find_mut(fingerprint.0, |entry| entry.fingerprint() == fingerprint)
     }

@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// Redis serves nobody else during a script, and a batch of this size takes it about 0.2 ms.
-const JOBS_PER_BATCH: usize = 64;
+const CHARGES_PER_BATCH: usize = 64;
 const BATCHES_IN_FLIGHT: usize = 8;
 
 /// After this long without a call, the server may have closed the connection unnoticed.
@@ -138,9 +138,11 @@ impl Link {
         let slots = Arc::new(Semaphore::new(BATCHES_IN_FLIGHT));
         let mut connected = None;
         while let Ok(slot) = slots.clone().acquire_owned().await {
-            let mut batch = Vec::new();
-            if waiting.recv_many(&mut batch, JOBS_PER_BATCH).await == 0 {
-                return;
+            let Some(first) = waiting.recv().await else { return };
+            let (mut charges, mut batch) = (first.0.charges.len(), vec![first]);
+            while charges < CHARGES_PER_BATCH && let Ok(next) = waiting.try_recv() {
+                charges += next.0.charges.len();
+                batch.push(next);
             }
             let (link, connection) = (self.clone(), self.connection(&mut connected).await);
             batch.retain(|(job, _)| job.is_wanted());

@@ -6,7 +6,7 @@ use redis::{Cmd, ErrorKind, RedisResult, Script, ServerErrorKind, Value, aio::Mu
 
 use super::node::Failure;
 use crate::{
-    algorithm::little_endian::{put, take},
+    algorithm::little_endian::put,
     clock::FakeClock,
     grammar::Algorithm,
     observe,
@@ -19,7 +19,7 @@ use crate::{
 const SOURCE: &str = include_str!("decide.lua");
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
-const VERDICT_BYTES: usize = 30;
+const VERDICT_BYTES: usize = 5 * 8;
 
 /// Redis expires keys in real time, which must not overtake a fake clock that stands still.
 const LEAST_TTL_MS_WITH_FAKE_CLOCK: u64 = 3_600_000;
@@ -56,7 +56,7 @@ pub(super) async fn run(
         }
     };
     match reply {
-        Value::BulkString(bytes) if bytes.len() == indexes.len() * VERDICT_BYTES + 4 => Ok(decode(&bytes)),
+        Value::BulkString(bytes) if bytes.len() == indexes.len() * VERDICT_BYTES + 8 => Ok(decode(&bytes)),
         _ => Err((ErrorKind::UnexpectedReturnType, "the script's reply has the wrong shape").into()),
     }
 }
@@ -109,14 +109,14 @@ fn encode(jobs: &[Job<Failure>], counters: &[usize], clock: Option<&FakeClock>) 
 }
 
 fn decode(reply: &[u8]) -> Vec<Verdict> {
-    let verdicts = reply.chunks_exact(VERDICT_BYTES);
-    if take(verdicts.remainder(), [4]) != [0] {
+    let (verdicts, corrupt) = reply.as_chunks::<8>().0.as_chunks::<5>();
+    if corrupt != [[0; 8]] {
         observe::corrupt_counter();
     }
-    let verdict = |bytes| {
-        let [flags, used, reset, wait, generation, at] = take(bytes, [1, 4, 7, 7, 4, 7]);
-        let receipt = (flags & 4 != 0).then_some(Receipt { generation: generation as u32, at });
+    let verdict = |fields: &[[u8; 8]; 5]| {
+        let [flags, used, reset, wait, at] = fields.map(|field| f64::from_le_bytes(field) as u64);
+        let receipt = (flags & 4 != 0).then_some(Receipt { generation: (flags >> 3) as u32, at });
         Verdict { fits: flags & 1 != 0, blocked: flags & 2 != 0, used: used as u32, reset, wait, receipt }
     };
-    verdicts.map(verdict).collect()
+    verdicts.iter().map(verdict).collect()
 }
