@@ -66,8 +66,8 @@ impl Reader<'_> {
             #[inline(always)]
             |claim, tally| {
                 let ruling = engine.charge_one_now(&claim);
-            tally.record(limiter, &claim, &ruling);
-            claim.conclude(&ruling)
+                tally.record(limiter, &claim, &ruling);
+                claim.conclude(&ruling)
             },
         )
         .err()

@@ -1,14 +1,18 @@
 //! The transactions: one batch of calls, creating the table, and sweeping it.
 
-use std::{collections::HashMap, sync::Weak, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Weak,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use deadpool_postgres::{Object, Pool};
-use futures_util::future::{join, join3};
+use futures_util::future::join;
 use tokio_postgres::{Client, Error, Row, error::SqlState, types::Type};
 
 use super::PostgresStore;
 use crate::{
-    clock::{FakeClock, Micros},
+    clock::{FakeClock, Micros, micros},
     observe::{self, Throttle},
     store::{
         State, StoreError, Verdict, charge_all,
@@ -87,15 +91,15 @@ impl Database {
     async fn transact(&self, client: &Client, jobs: &[Job]) -> Result<Vec<Verdict>, Error> {
         let (counters, indexes) = distinct_counters(jobs);
         let keys: Vec<Vec<u8>> = counters.iter().map(|counter| counter.key().into_bytes()).collect();
-        let (began, locked, rows) = join3(
+        let (began, rows) = join(
             client.batch_execute(include_str!("begin.sql")),
-            client.execute_typed(include_str!("lock.sql"), &[(&keys, Type::BYTEA_ARRAY)]),
-            client.query_typed(include_str!("read.sql"), &[(&keys, Type::BYTEA_ARRAY)]),
+            client.query_typed(include_str!("lock.sql"), &[(&keys, Type::BYTEA_ARRAY)]),
         )
         .await;
-        let rows = began.and(locked).and(rows)?;
-        let server_time = rows.first().map_or(Ok(0), |row| row.try_get::<_, i64>(2))?;
-        let now = self.clock.as_ref().map_or(server_time as Micros, FakeClock::now);
+        let rows = began.and(rows)?;
+        let all_locked_at = rows.last().map_or(Ok(UNIX_EPOCH), |row| row.try_get(2))?;
+        let server_time = micros(all_locked_at.duration_since(UNIX_EPOCH).unwrap_or_default());
+        let now = self.clock.as_ref().map_or(server_time, FakeClock::now);
         let stored: HashMap<&[u8], &[u8]> = rows.iter().map(key_and_state).collect::<Result<_, _>>()?;
         let before: Vec<&[u8]> = keys.iter().map(|key| stored.get(&key[..]).copied().unwrap_or_default()).collect();
         let mut states: Vec<State> = before.iter().map(|bytes| load(bytes, now)).collect();

@@ -7,6 +7,7 @@ use std::{
     collections::{HashSet, VecDeque},
     pin::pin,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use futures_util::{
@@ -22,14 +23,29 @@ use crate::store::job::Job;
 pub(super) const LANES: usize = 4;
 const JOBS_PER_BATCH: usize = 256;
 
+/// A transaction costs as much as dozens of rows in it, so few large ones beat many small ones.
+/// The other lanes are for when these are slow.
+const BRISK_LANES: usize = 2;
+const SLOW: Duration = Duration::from_millis(20);
+
 /// A lane is in use while it holds counters.
 #[derive(Default)]
 struct Lane {
     counters: HashSet<u128>,
     followers: VecDeque<Job>,
+    started: Option<Instant>,
 }
 
 impl Lane {
+    fn is_free(&self) -> bool {
+        self.counters.is_empty()
+    }
+
+    /// Whether its current batch, or else its last, has taken long.
+    fn is_slow(&self) -> bool {
+        self.started.is_some_and(|started| started.elapsed() > SLOW)
+    }
+
     fn holds(&self, job: &Job) -> bool {
         job.charges.iter().any(|charge| self.counters.contains(&charge.digest))
     }
@@ -44,22 +60,25 @@ struct Lanes {
 impl Lanes {
     /// The next batch for a free lane, which then holds its counters.
     fn next_batch(&mut self) -> Option<(usize, Vec<Job>)> {
-        let index = (0..LANES)
-            .filter(|&index| self.lanes[index].counters.is_empty())
-            .max_by_key(|&index| self.lanes[index].followers.len())?;
-        let followers = &mut self.lanes[index].followers;
-        followers.retain(Job::is_wanted);
-        let mut batch: Vec<Job> = followers.drain(..followers.len().min(JOBS_PER_BATCH)).collect();
-        // With no other lane free, newcomers ride along so that hot keys cannot starve them.
-        let is_last_free = self.lanes.iter().filter(|lane| lane.counters.is_empty()).count() == 1;
-        if batch.is_empty() || is_last_free {
-            let room = batch.len() + JOBS_PER_BATCH;
-            while batch.len() < room
-                && let Some(job) = self.unassigned.pop_front()
-            {
-                batch.extend(self.unless_held(job).filter(Job::is_wanted));
-            }
+        let free = (0..LANES).filter(|&index| self.lanes[index].is_free());
+        let is_last_free = free.clone().count() == 1;
+        let index = free.max_by_key(|&index| self.lanes[index].followers.len())?;
+        let brisk = self.lanes.iter().filter(|lane| !lane.is_free() && !lane.is_slow()).count();
+        let lane = &mut self.lanes[index];
+        lane.followers.retain(Job::is_wanted);
+        let mut batch: Vec<Job> = lane.followers.drain(..lane.followers.len().min(JOBS_PER_BATCH)).collect();
+        // Newcomers join the followers of a slow batch only if there is no other lane for them.
+        let takes_newcomers = match batch.is_empty() {
+            true => brisk < BRISK_LANES || self.unassigned.len() >= JOBS_PER_BATCH,
+            false => !lane.is_slow() || is_last_free,
+        };
+        let room = batch.len() + if takes_newcomers { JOBS_PER_BATCH } else { 0 };
+        while batch.len() < room
+            && let Some(job) = self.unassigned.pop_front()
+        {
+            batch.extend(self.unless_held(job).filter(Job::is_wanted));
         }
+        self.lanes[index].started = Some(Instant::now());
         self.lanes[index].counters.extend(batch.iter().flat_map(|job| &job.charges).map(|charge| charge.digest));
         (!batch.is_empty()).then_some((index, batch))
     }
@@ -83,7 +102,14 @@ pub(super) async fn serve(database: Arc<Database>, mut waiting: mpsc::UnboundedR
                 index
             });
         }
-        let finished = async { if running.is_empty() { std::future::pending().await } else { running.next().await } };
+        let finished = async {
+            match (running.is_empty(), lanes.unassigned.is_empty()) {
+                (true, _) => std::future::pending().await,
+                (false, true) => running.next().await,
+                // By then the running batches count as slow, and another lane may open.
+                (false, false) => tokio::time::timeout(SLOW, running.next()).await.unwrap_or(None),
+            }
+        };
         let finished = match select(pin!(waiting.recv_many(&mut arrived, usize::MAX)), pin!(finished)).await {
             Either::Left((0, _)) => break,
             Either::Left(_) => None,

@@ -140,7 +140,9 @@ impl Link {
         while let Ok(slot) = slots.clone().acquire_owned().await {
             let Some(first) = waiting.recv().await else { return };
             let (mut charges, mut batch) = (first.0.charges.len(), vec![first]);
-            while charges < CHARGES_PER_BATCH && let Ok(next) = waiting.try_recv() {
+            while charges < CHARGES_PER_BATCH
+                && let Ok(next) = waiting.try_recv()
+            {
                 charges += next.0.charges.len();
                 batch.push(next);
             }
