@@ -10,7 +10,7 @@ use ratelimit_actix::{FakeClock, Limiter, MemoryStore, rule};
 
 use crate::{
     decisions::{email, ours, peer_by_email},
-    harness::process::{output, resident_bytes},
+    harness::process::{output, resident_bytes, wait_until},
     report::{self, Target},
 };
 
@@ -84,9 +84,7 @@ pub(crate) fn run_pauses() {
         pauses(&format!("Filling a store of {capacity}: resizes"), 0..capacity, call);
         pauses("New keys into that full store: evictions", capacity..capacity + 3_000_000, call);
         clock.advance(Duration::from_secs(60));
-        std::thread::scope(|scope| {
-            scope.spawn(|| store.sweep());
-            pauses("New keys while all of it is swept", 0..capacity / 2, call);
-        });
+        wait_until("the store's own sweep", || store.counters() < capacity as usize);
+        pauses("New keys while all of it is swept", 0..capacity / 2, call);
     }
 }

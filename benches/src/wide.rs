@@ -10,7 +10,7 @@ use ratelimit_actix::{
 
 use crate::{
     guards::{Reset, reset_request, unlimited},
-    report::quantile,
+    report::{is_wanted, quantile},
     requests::{PLENTY, Timed, from, limiter, ok},
 };
 
@@ -122,7 +122,13 @@ fn guards() {
     println!("\n| Guard (ns, admitted / refused) | |\n|---|---|");
     let row =
         |label: &str, limiter: fn() -> LimiterBuilder, key: &str, routes, request: &dyn Fn(u32) -> TestRequest| {
-            println!("| {label} | {} |", guarded(limiter, |max| vec![rule().key(key).max(max)], routes, true, request));
+            // A refusal skips the router, so beside a large one it would seem to take less than no time.
+            if is_wanted(label) {
+                println!(
+                    "| {label} | {} |",
+                    guarded(limiter, |max| vec![rule().key(key).max(max)], routes, routes == 0, request)
+                );
+            }
         };
     let full = |client: u32| {
         from(client).uri(&format!("/?a=1&q={client}")).insert_header(("cookie", format!("a=1; sid={client}")))
@@ -138,8 +144,12 @@ fn guards() {
         &from,
     );
     for routes in [10, 1000] {
-        row(&format!("`<route>`, the middle of {routes}"), limiter, "<route>", routes, &|client| {
-            from(client).uri(&format!("/r{}/{client}", routes / 2))
+        let path = |id: u32| format!("/r{}/{id}", routes / 2);
+        row(&format!("`<route>`, the middle of {routes}, paths that recur"), limiter, "<route>", routes, &|client| {
+            from(client).uri(&path(client % 100))
+        });
+        row(&format!("`<route>`, the middle of {routes}, ever new paths"), limiter, "<route>", routes, &|client| {
+            from(client).uri(&path(fastrand::u32(..)))
         });
     }
     for (proxies, label) in [(0, "one proxy"), (9, "10 proxies"), (63, "64 proxies")] {

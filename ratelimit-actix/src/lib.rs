@@ -49,6 +49,7 @@ mod layer;
 mod limiter;
 mod rejection;
 mod request_key;
+mod routes;
 mod tally;
 
 pub use guard::RateLimit;

@@ -13,14 +13,14 @@ use ratelimit_core::{
     grammar::{Placeholder, Source},
 };
 
-use crate::Limiter;
+use crate::{Limiter, routes::Routes};
 
 /// One request, as one layer sees it.
 pub(crate) struct Reader<'a> {
     pub limiter: &'a Limiter,
     pub request: &'a HttpRequest,
-    /// Whether the router has already picked the handler.
-    pub is_routed: bool,
+    /// A guard's, since the router may not have run. A handler knows its route.
+    pub routes: Option<&'a Routes>,
 }
 
 impl Reader<'_> {
@@ -43,7 +43,7 @@ impl Reader<'_> {
             }
             _ => false,
         };
-        if is_one_address && let Some(address) = limiter.client_ip(self.request) {
+        if is_one_address && let Some(address) = limiter.address(self.request) {
             return Ok((!limiter.exempts(Some(address))).then(
                 #[inline(always)]
                 || engine.counter_of_address(rule, address),
@@ -100,7 +100,12 @@ impl Reader<'_> {
             }
             Source::Method if request.method() == Method::HEAD => Some(Method::GET.as_str().into()),
             Source::Method => Some(request.method().as_str().into()),
-            Source::Route => Some(self.route()),
+            Source::Route => {
+                return match self.routes {
+                    Some(routes) => key.push(placeholder, route(routes.pattern(request).as_deref())),
+                    None => key.push(placeholder, route(request.match_pattern().as_deref())),
+                };
+            }
             Source::Path => Some(decode(request.match_info().as_str())),
             Source::PathParameter(name) => path_parameter(request, name),
             // Of a repeated parameter, a map keeps the last, and a struct fails to parse.
@@ -113,15 +118,11 @@ impl Reader<'_> {
         };
         key.push(placeholder, text.as_deref().map_or(Value::Missing, Value::Text))
     }
+}
 
-    fn route(&self) -> Cow<'static, str> {
-        // Before routing, `match_pattern` reads the raw path, and `/l%6Fgin` would match nothing.
-        let pattern = match self.is_routed {
-            true => self.request.match_pattern(),
-            false => self.request.resource_map().match_pattern(self.request.match_info().as_str()),
-        };
-        pattern.filter(|pattern| !pattern.is_empty()).map_or("(unmatched)".into(), Cow::Owned)
-    }
+/// All unmatched paths are one route.
+fn route(pattern: Option<&str>) -> Value<'_> {
+    Value::Text(pattern.filter(|pattern| !pattern.is_empty()).unwrap_or("(unmatched)"))
 }
 
 /// The router has decoded everything but `%25`, `%2F` and `%2B`.

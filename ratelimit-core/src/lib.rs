@@ -47,7 +47,7 @@ with_engine! {
 
         pub use crate::{
             engine::{Claim, Counter, Engine, EngineConfig, Refusal, Ruling, Ticket},
-            key::{BadValue, Key},
+            key::{Address, BadValue, Key},
             rule::{Declared, Integer, Setting, Site, Slot, Spec, SpecSpan, check_attributes},
         };
     }

@@ -113,16 +113,16 @@ impl Handler {
         let mut opaque = InferOpaqueTypes::default();
         opaque.visit_type_mut(&mut output);
         let traits = opaque.traits;
+        // The first `return` gives the block the function's type, for `?` and coercions.
+        let typed_return = (!matches!(output, Type::Infer(_)))
+            .then(|| quote!(if false { return ::ratelimit_actix::__private::never::<#output>(); }));
         let body = &self.body;
         quote! {
             |#(#tuples),*| async move {
                 #(#bindings)*
                 #(let _ = &#read;)*
-                // The first `return` gives the block the function's type, for `?` and coercions.
-                if false {
-                    #(#[allow(unused_imports)] use #traits as _;)*
-                    return ::ratelimit_actix::__private::never::<#output>();
-                }
+                #({ #[allow(unused_imports)] use #traits as _; })*
+                #typed_return
                 #body
             },
             <#output as ::ratelimit_actix::__private::Respond>::respond

@@ -17,7 +17,7 @@ use actix_web::{
     http::header::{FORWARDED, HeaderName, X_FORWARDED_FOR},
 };
 pub(crate) use ranges::Ranges;
-use ratelimit_core::{ConfigError, bail};
+use ratelimit_core::{ConfigError, adapter::Address, bail};
 
 /// How far a chain of trusted proxies is followed.
 const MAX_ENTRIES: usize = 64;
@@ -35,7 +35,7 @@ pub(crate) struct Addresses {
     proxies: Ranges,
     hops: Option<usize>,
     header: HeaderName,
-    no_peer: Option<IpAddr>,
+    no_peer: Option<Address>,
     has_warned: AtomicBool,
 }
 
@@ -76,29 +76,29 @@ impl Addresses {
                 ConfigError::new(format!("`client_ip_header` is {name:?}; use one header name, such as \"x-real-ip\""))
             })?,
         };
-        let no_peer = config.no_peer_is_loopback.then_some(Ipv4Addr::LOCALHOST.into());
+        let no_peer = config.no_peer_is_loopback.then_some(IpAddr::from(Ipv4Addr::LOCALHOST).into());
         Ok(Self { proxies, hops: config.trusted_hops, header, no_peer, has_warned: false.into() })
     }
 
     #[inline(always)]
-    pub(crate) fn client(&self, head: &RequestHead) -> Option<IpAddr> {
-        let peer = head.peer_addr.map(|peer| peer.ip().to_canonical());
+    pub(crate) fn client(&self, head: &RequestHead) -> Option<Address> {
+        let peer = head.peer_addr.as_ref().map(|peer| Address::from(peer.ip()));
         if (self.hops.is_some() || !self.proxies.is_empty()) && self.trusts(peer) {
             return self.forwarded_client(head).or(peer).or(self.no_peer);
         }
-        if peer.is_none_or(is_internal) && !self.has_warned.load(Relaxed) {
+        if peer.is_none_or(Address::is_internal) && !self.has_warned.load(Relaxed) {
             self.warn_if_forwarded(head);
         }
         peer.or(self.no_peer)
     }
 
-    fn trusts(&self, peer: Option<IpAddr>) -> bool {
+    fn trusts(&self, peer: Option<Address>) -> bool {
         let is_listed = peer.or(self.no_peer).is_some_and(|peer| self.proxies.contains(peer));
         self.hops.is_some() || is_listed || (peer.is_none() && self.proxies.has_unix)
     }
 
     /// The first untrusted entry, or else the last trusted one that can be read.
-    fn forwarded_client(&self, head: &RequestHead) -> Option<IpAddr> {
+    fn forwarded_client(&self, head: &RequestHead) -> Option<Address> {
         let is_rfc_7239 = self.header == FORWARDED;
         let lines = head.headers.get_all(&self.header).rev();
         let entries = lines.flat_map(|line| entries::from_right(line.as_bytes(), is_rfc_7239));
@@ -134,13 +134,5 @@ impl Addresses {
                 "`{header}` arrives from a local peer that is not trusted, so all of that proxy's clients count as one; list the proxy in `Limiter::builder().trusted_proxies([..])`"
             );
         }
-    }
-}
-
-#[inline]
-fn is_internal(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => address.is_private() || address.is_loopback(),
-        IpAddr::V6(address) => address.is_unique_local() || address.is_loopback(),
     }
 }

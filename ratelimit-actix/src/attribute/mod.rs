@@ -64,7 +64,7 @@ pub async fn run<Early, Late, Handling>(
     controllers: &'static [fn() -> &'static Site],
     own: &'static Site,
     read: Read<Early>,
-    handler: impl FnOnce(Early, Late) -> Handling,
+    handler: impl FnOnce(Early, Late) -> Handling + Copy,
     respond: fn(Handling::Output, &HttpRequest) -> HttpResponse,
 ) -> HttpResponse
 where
@@ -75,13 +75,16 @@ where
     let mut visit = Visit { gate, controllers, own, tally: Tally::default() };
     let mut response = match visit.enter(read).await {
         Ok((early, late)) => respond(handler(early, late).await, &visit.gate.request),
-        Err(response) => *response,
+        Err(response) => unbox(response),
     };
-    if let Some(settling) = visit.settle(&response) {
-        settling.await;
-    }
-    visit.finish(&mut response);
+    visit.leave(&mut response).await;
     response
+}
+
+#[inline]
+#[allow(clippy::boxed_local, reason = "freeing the box here keeps that code out of every handler")]
+fn unbox(response: Box<HttpResponse>) -> HttpResponse {
+    *response
 }
 
 /// A `Responder`, with an error that suits a function which a controller took for a handler.
@@ -112,7 +115,7 @@ struct Visit {
 type Arguments<'a> = &'a dyn Fn(u32) -> Value<'a>;
 
 /// What is left to await after a refusal, or with a shared store. An admission in memory has none.
-type Detour<'a, T> = Option<Pin<Box<dyn Future<Output = T> + 'a>>>;
+type Detour<'a> = Option<Pin<Box<dyn Future<Output = Entry<()>> + 'a>>>;
 
 type Entry<T> = Result<T, Box<HttpResponse>>;
 
@@ -132,7 +135,7 @@ impl Visit {
     }
 
     /// Checks the rules that need the arguments if they are given, and otherwise the others.
-    fn check<'a>(&'a mut self, first_layer: usize, arguments: Option<Arguments<'a>>) -> Detour<'a, Entry<()>> {
+    fn check<'a>(&'a mut self, first_layer: usize, arguments: Option<Arguments<'a>>) -> Detour<'a> {
         for layer in first_layer..=self.controllers.len() {
             if let Some(pending) = self.check_layer(layer, arguments) {
                 return Some(Box::pin(self.resume(layer, arguments, pending)));
@@ -166,19 +169,14 @@ impl Visit {
             .filter(|(_, spec)| spec.needs_arguments == arguments.is_some())
             .map(|((index, rule), _)| ((layer as u32) << 16 | index << 8, rule));
         let read = |item| arguments.map_or(Value::Missing, |arguments| arguments(item));
-        Reader { limiter, request, is_routed: true }.check(rules, read, &mut self.tally)
+        Reader { limiter, request, routes: None }.check(rules, read, &mut self.tally)
     }
 
-    #[inline]
-    fn settle(&mut self, response: &HttpResponse) -> Detour<'_, ()> {
+    async fn leave(&mut self, response: &mut HttpResponse) {
         if self.tally.must_await_settling() {
-            return Some(Box::pin(self.tally.settle(outcome_of(response))));
+            Box::pin(self.tally.settle(outcome_of(response))).await;
         }
         self.tally.settle_now(|| outcome_of(response));
-        None
-    }
-
-    fn finish(&self, response: &mut HttpResponse) {
         if self.tally.lacked_identity {
             warn_if_identity_came_late(&self.gate.request);
         }

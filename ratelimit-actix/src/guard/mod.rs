@@ -18,6 +18,7 @@ use ratelimit_core::{
 };
 
 use self::service::Guarded;
+use crate::routes::Routes;
 
 /// Limits every request to an app, a scope or a resource, unmatched paths included.
 ///
@@ -142,6 +143,6 @@ where
     type Future = Ready<Result<Guarded<S>, ()>>;
 
     fn new_transform(&self, service: S) -> Self::Future {
-        ready(Ok(Guarded { guard: self.clone(), service: Rc::new(service) }))
+        ready(Ok(Guarded { guard: self.clone(), service: Rc::new(service), routes: Routes::default() }))
     }
 }

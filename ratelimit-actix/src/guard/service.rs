@@ -21,6 +21,7 @@ use crate::{
     layer::Pending,
     limiter::warn_if_identity_came_late,
     request_key::Reader,
+    routes::Routes,
     tally::{Tally, outcome_of, outcome_of_error},
 };
 
@@ -31,6 +32,7 @@ type Reply = Result<ServiceResponse, Error>;
 pub struct Guarded<S> {
     pub(super) guard: RateLimit,
     pub(super) service: Rc<S>,
+    pub(super) routes: Routes,
 }
 
 impl<S, B> Service<ServiceRequest> for Guarded<S>
@@ -47,7 +49,7 @@ where
     #[inline]
     fn call(&self, request: ServiceRequest) -> Self::Future {
         let mut tally = Tally::default();
-        match self.guard.check(&request, &mut tally) {
+        match self.guard.check(&request, &self.routes, &mut tally) {
             None => Passage { state: State::Admitted { inner: self.service.call(request), tally } },
             Some(pending) => Passage {
                 state: State::Detour { reply: Box::pin(detour(self.service.clone(), request, pending, tally)) },
@@ -57,12 +59,12 @@ where
 }
 
 impl RateLimit {
-    fn check(&self, request: &ServiceRequest, tally: &mut Tally) -> Option<Pending> {
+    fn check(&self, request: &ServiceRequest, routes: &Routes, tally: &mut Tally) -> Option<Pending> {
         if self.lets_through(request) {
             return None;
         }
         let request = request.request();
-        let reader = Reader { limiter: Limiter::of(request), request, is_routed: false };
+        let reader = Reader { limiter: Limiter::of(request), request, routes: Some(routes) };
         let pending = reader.check(self.rules.iter().map(|rule| (0, rule)), |_| Value::Missing, tally);
         if pending.is_none() {
             tally.pass_on(request);

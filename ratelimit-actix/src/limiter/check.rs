@@ -39,116 +39,122 @@ impl Limiter {
     /// # });
     /// ```
     #[inline(always)]
-    pub fn check<'l, 'r>(&'l self, rule: &'r Rule, values: impl KeyValues) -> Check<'l, 'r> {
-        let (counter, detour) = match self.counter(rule, &values) {
-            Ok(Some(counter)) => (counter, None),
-            Ok(None) => (Counter::default(), Some(Box::new(Detour::Exempt))),
-            Err(rejection) => (Counter::default(), Some(Box::new(Detour::Unusable(rejection)))),
-        };
-        Check {
-            limiter: self,
-            rule,
-            counter,
-            max: rule.max.get(&()),
-            cost: rule.cost.get(&()),
-            when: rule.when.get(&()),
-            detour,
-        }
-    }
-
-    #[inline(always)]
-    fn counter(&self, rule: &Rule, values: &impl KeyValues) -> Result<Option<Counter>, Rejection> {
-        let (engine, mut given) = (self.engine(), values.values());
-        if !engine.is_enabled(rule) {
-            return Ok(None);
-        }
-        if let (1, Some(Value::Address(address))) = (given.len(), given.next())
-            && matches!(rule.key().only_source(), Some(Source::Ip | Source::Client))
-        {
-            return Ok((!self.exempts(Some(address))).then(
-                #[inline(always)]
-                || engine.counter_of_address(rule, address),
-            ));
-        }
-        let mut key = engine.key();
-        match engine.fill(&mut key, rule, values) {
-            Ok(()) => Ok((!self.exempts(key.counted_address())).then(|| engine.counter(rule, &key))),
-            Err(error) => Err(Rejection::misconfigured(self, rule.name(), error.to_string())),
-        }
+    pub fn check<'l, 'r, V: KeyValues>(&'l self, rule: &'r Rule, values: V) -> Check<'l, 'r, V> {
+        Check { values, call: Call { limiter: self, rule, max: None, cost: None, when: None, asking: None } }
     }
 }
 
 /// A direct call that has not been decided yet. See [`Limiter::check`].
 #[must_use = "nothing is checked or charged until this is awaited"]
-pub struct Check<'l, 'r> {
+pub struct Check<'l, 'r, V> {
+    values: V,
+    call: Call<'l, 'r>,
+}
+
+/// The part of a [`Check`] that is not generic.
+struct Call<'l, 'r> {
     limiter: &'l Limiter,
     rule: &'r Rule,
     max: Option<i64>,
     cost: Option<i64>,
     when: Option<i64>,
-    counter: Counter,
-    detour: Option<Box<Detour<'l>>>,
+    asking: Option<Pin<Box<dyn Future<Output = Decision<'l>> + Send + 'l>>>,
 }
 
-/// Whatever is not a plain decision in memory. Boxed, it lets the rest stay in registers.
-enum Detour<'l> {
-    Exempt,
-    Unusable(Rejection),
-    Asking(Pin<Box<dyn Future<Output = Decision<'l>> + Send + 'l>>),
-}
-
-impl<'l> Check<'l, '_> {
+impl<V> Check<'_, '_, V> {
     /// This call's allowance, in place of the rule's.
     #[inline]
     pub fn max(mut self, max: impl Amount) -> Self {
-        self.max = Some(max.amount());
+        self.call.max = Some(max.amount());
         self
     }
 
     /// This call's weight, in place of the rule's.
     #[inline]
     pub fn cost(mut self, cost: impl Amount) -> Self {
-        self.cost = Some(cost.amount());
+        self.call.cost = Some(cost.amount());
         self
     }
 
     /// The request for the rule's closures. They run now, so the future stays `Send`.
     pub fn request(mut self, request: &HttpRequest) -> Self {
-        self.when = self.when.or_else(|| self.rule.when.get(request));
-        if self.when != Some(0) {
-            self.max = self.max.or_else(|| self.rule.max.get(request));
-            self.cost = self.cost.or_else(|| self.rule.cost.get(request));
+        let call = &mut self.call;
+        call.when = call.rule.when.get(request);
+        if call.when != Some(0) {
+            call.max = call.max.or_else(|| call.rule.max.get(request));
+            call.cost = call.cost.or_else(|| call.rule.cost.get(request));
         }
         self
     }
 }
 
-impl<'l> Future for Check<'l, '_> {
+// The values are only ever borrowed, never pinned.
+impl<V> Unpin for Check<'_, '_, V> {}
+
+impl<'l, V: KeyValues> Future for Check<'l, '_, V> {
     type Output = Decision<'l>;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Decision<'l>> {
-        let (limiter, rule, engine) = (self.limiter, self.rule, self.limiter.engine());
-        let passed = match (self.when, self.max, self.cost, self.detour.as_deref_mut()) {
-            (.., Some(Detour::Asking(asking))) => return asking.as_mut().poll(context),
-            (.., Some(Detour::Exempt)) | (Some(0), ..) => Ok(()),
-            (.., Some(Detour::Unusable(rejection))) => rejection.clone().unless_shadow(rule),
-            (Some(_), Some(max), Some(cost), None) => {
-                let claim = engine.claim(rule, self.counter, max, cost);
-                if !claim.can_fit() {
-                    claim.refuse(None).map_err(|refusal| Rejection::refused(limiter, refusal))
-                } else if engine.is_synchronous() {
-                    let ruling = engine.charge_one_now(&claim);
-                    return Poll::Ready(conclude(limiter, &claim, &ruling, claim.conclude(&ruling)));
-                } else {
-                    let mut asking = Box::pin(ask(limiter, claim));
-                    let poll = asking.as_mut().poll(context);
-                    self.detour = Some(Box::new(Detour::Asking(asking)));
-                    return poll;
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Decision<'l>> {
+        let Self { values, call } = self.get_mut();
+        let (limiter, rule, engine) = (call.limiter, call.rule, call.limiter.engine());
+        if let Some(asking) = &mut call.asking {
+            return asking.as_mut().poll(context);
+        }
+        let when = call.when.or_else(|| rule.when.get(&()));
+        if when == Some(0) || !engine.is_enabled(rule) {
+            return call.uncounted(Ok(()));
+        }
+        let mut given = values.values();
+
+        let address = match (given.len(), given.next()) {
+            (1, Some(Value::Address(address)))
+                if matches!(rule.key().only_source(), Some(Source::Ip | Source::Client)) =>
+            {
+                Some(address.into())
+            }
+            _ => None,
+        };
+        let counter = match address {
+            Some(address) if !limiter.exempts(Some(address)) => engine.counter_of_address(rule, address),
+            _ => {
+                let mut key = engine.key();
+                match engine.fill(&mut key, rule, values) {
+                    Ok(()) if limiter.exempts(key.counted_address()) => return call.uncounted(Ok(())),
+                    Ok(()) => engine.counter(rule, &key),
+                    Err(error) => {
+                        return call.uncounted(
+                            Rejection::misconfigured(limiter, rule.name(), error.to_string()).unless_shadow(rule),
+                        );
+                    }
                 }
             }
-            _ => Rejection::needs_request(limiter, rule).unless_shadow(rule),
         };
-        Poll::Ready(passed.map(|()| Permit::uncounted(limiter)))
+        call.decide(counter, when.is_some(), context)
+    }
+}
+
+impl<'l> Call<'l, '_> {
+    fn decide(&mut self, counter: Counter, knows_when: bool, context: &mut Context<'_>) -> Poll<Decision<'l>> {
+        let (limiter, rule, engine) = (self.limiter, self.rule, self.limiter.engine());
+        let (true, Some(max), Some(cost)) =
+            (knows_when, self.max.or_else(|| rule.max.get(&())), self.cost.or_else(|| rule.cost.get(&())))
+        else {
+            return self.uncounted(Rejection::needs_request(limiter, rule).unless_shadow(rule));
+        };
+        let claim = engine.claim(rule, counter, max, cost);
+        if !claim.can_fit() {
+            return self.uncounted(claim.refuse(None).map_err(|refusal| Rejection::refused(limiter, refusal)));
+        }
+        if !engine.is_synchronous() {
+            return self.asking.insert(Box::pin(ask(limiter, claim))).as_mut().poll(context);
+        }
+        let ruling = engine.charge_one_now(&claim);
+        Poll::Ready(conclude(limiter, &claim, &ruling, claim.conclude(&ruling)))
+    }
+
+    fn uncounted(&self, passed: Result<(), Rejection>) -> Poll<Decision<'l>> {
+        Poll::Ready(passed.map(|()| Permit::uncounted(self.limiter)))
     }
 }
 
@@ -173,8 +179,8 @@ fn conclude<'l>(limiter: &'l Limiter, claim: &Claim, ruling: &Ruling, decision: 
     }
 }
 
-impl fmt::Debug for Check<'_, '_> {
+impl<V> fmt::Debug for Check<'_, '_, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Check").field("rule", &self.rule.name()).finish_non_exhaustive()
+        f.debug_struct("Check").field("rule", &self.call.rule.name()).finish_non_exhaustive()
     }
 }

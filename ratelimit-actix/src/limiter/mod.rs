@@ -19,7 +19,10 @@ pub use builder::LimiterBuilder;
 pub use check::Check;
 pub use operate::OperationError;
 pub use permit::Permit;
-use ratelimit_core::{Client, FakeClock, Identity, adapter::Engine};
+use ratelimit_core::{
+    Client, FakeClock, Identity,
+    adapter::{Address, Engine},
+};
 
 use crate::{
     HeaderStyle, Rejection,
@@ -76,9 +79,8 @@ impl Limiter {
     }
 
     /// The address that `<ip>` counts, before IPv6 addresses are grouped.
-    #[inline(always)]
     pub fn client_ip(&self, request: &HttpRequest) -> Option<IpAddr> {
-        self.0.addresses.client(request.head())
+        self.address(request).map(IpAddr::from)
     }
 
     /// The value of `<client>`, to keep for direct calls after the request is gone.
@@ -99,6 +101,11 @@ impl Limiter {
             });
         }
         &DEFAULT
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self, request: &HttpRequest) -> Option<Address> {
+        self.0.addresses.client(request.head())
     }
 
     /// Whether that is known without calling `identify`.
@@ -124,7 +131,7 @@ impl Limiter {
     }
 
     #[inline(always)]
-    pub(crate) fn exempts(&self, address: Option<IpAddr>) -> bool {
+    pub(crate) fn exempts(&self, address: Option<Address>) -> bool {
         !self.0.allowed.is_empty() && address.is_some_and(|address| self.0.allowed.contains(address))
     }
 

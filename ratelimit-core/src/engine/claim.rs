@@ -1,20 +1,18 @@
 //! What one request asks of one rule, and the answers that it can get.
 
-use std::net::IpAddr;
-
 use super::Engine;
 use crate::{
     algorithm::{Terms, Verdict},
     clock::Micros,
     grammar::Count,
-    key::{Key, with_address_bytes},
+    key::{Address, Key},
     observe,
     rule::{Policy, Rule, Series},
     store::{self, Spot},
 };
 
 /// A key's hash in the memory store, or its digest if the store is shared.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Counter(u128);
 
 /// One rule applied to one request. It holds no raw key value.
@@ -129,9 +127,8 @@ impl Engine {
 
     /// The same for a key that is `<ip>` alone, or `<client>` alone with no identity.
     #[inline(always)]
-    pub fn counter_of_address(&self, rule: &Rule, address: IpAddr) -> Counter {
-        with_address_bytes(
-            address,
+    pub fn counter_of_address(&self, rule: &Rule, address: Address) -> Counter {
+        address.with_key_bytes(
             self.ipv6_prefix,
             #[inline(always)]
             |bytes| self.counter_of_bytes(rule, bytes),

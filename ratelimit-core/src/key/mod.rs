@@ -3,12 +3,14 @@
 //! Each part ends in its length and its kind, so different lists of values never give the same
 //! bytes. Stored keys are digests of these bytes: `docs/format.md` pins them.
 
+mod address;
 mod fold;
 mod identity;
 mod value;
 
 use std::net::IpAddr;
 
+pub use address::Address;
 pub use identity::{Client, Identity};
 use smallvec::SmallVec;
 pub use value::{KeyValue, KeyValues, Value};
@@ -42,7 +44,7 @@ pub enum BadValue {
 pub struct Key {
     bytes: Bytes,
     ipv6_prefix: u8,
-    address: Option<IpAddr>,
+    address: Option<Address>,
     by_account: bool,
 }
 
@@ -59,7 +61,7 @@ impl Key {
 
     /// The address that the key counts, unless it also names an account.
     #[inline]
-    pub fn counted_address(&self) -> Option<IpAddr> {
+    pub fn counted_address(&self) -> Option<Address> {
         self.address.filter(|_| !self.by_account)
     }
 
@@ -77,8 +79,8 @@ impl Key {
         match (source, value) {
             (_, Value::Missing) => Err(BadValue::Missing),
             (Source::Ip | Source::Client, Value::Address(address)) => {
-                self.push_address(address);
-                self.address = Some(address);
+                self.push_address(address.into());
+                self.address = Some(address.into());
                 Ok(())
             }
             (_, Value::Address(address)) => {
@@ -106,7 +108,7 @@ impl Key {
 
     /// Appends the client's address in place of a missing value.
     pub fn push_stand_in(&mut self, address: IpAddr) {
-        self.push_address(address);
+        self.push_address(address.into());
         self.by_account = true;
     }
 
@@ -180,23 +182,7 @@ impl Key {
         Ok(())
     }
 
-    fn push_address(&mut self, address: IpAddr) {
-        with_address_bytes(address, self.ipv6_prefix, |bytes| self.bytes.extend_from_slice(bytes));
-    }
-}
-
-/// The bytes of a key that is one address. Most keys are, and need no buffer.
-#[inline(always)]
-pub(crate) fn with_address_bytes<R>(address: IpAddr, ipv6_prefix: u8, read: impl FnOnce(&[u8]) -> R) -> R {
-    match address.to_canonical() {
-        IpAddr::V4(address) => {
-            let [a, b, c, d] = address.octets();
-            read(&[a, b, c, d, Kind::Ipv4 as u8])
-        }
-        IpAddr::V6(address) => {
-            let mut bytes = [Kind::Ipv6 as u8; 17];
-            bytes[..16].copy_from_slice(&(address.to_bits() & (u128::MAX << (128 - ipv6_prefix))).to_be_bytes());
-            read(&bytes)
-        }
+    fn push_address(&mut self, address: Address) {
+        address.with_key_bytes(self.ipv6_prefix, |bytes| self.bytes.extend_from_slice(bytes));
     }
 }

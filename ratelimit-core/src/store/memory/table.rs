@@ -72,11 +72,16 @@ impl Shard {
         self.0.find_entry(fingerprint.0, |entry| entry.fingerprint() == fingerprint).map(|entry| entry.remove()).is_ok()
     }
 
-    /// Gives memory back after a flood has expired.
-    pub(super) fn shrink(&mut self) {
-        if self.0.len() < self.0.num_buckets() / 8 {
-            self.0.shrink_to(self.0.len() * 2, |entry| entry.fingerprint().0);
-        }
+    /// Gives memory back after a flood has expired. The old table is returned, to be freed after
+    /// the lock is released: the allocator may take milliseconds to hand pages to the system.
+    pub(super) fn shrink(&mut self) -> Option<Self> {
+        (self.0.len() < self.0.num_buckets() / 8).then(|| {
+            let mut old = std::mem::replace(self, Self(HashTable::with_capacity(self.0.len() * 2)));
+            for entry in old.0.drain() {
+                self.0.insert_unique(entry.fingerprint().0, entry, |entry| entry.fingerprint().0);
+            }
+            old
+        })
     }
 }
 

@@ -39,8 +39,9 @@ impl Inner {
                 let mut shard = shard.lock();
                 let (now, before) = (self.clock.now(), shard.0.len());
                 shard.0.retain(|entry| !table.has_expired(entry, now));
-                shard.shrink();
                 self.count_removed(table, before - shard.0.len());
+                let outgrown = shard.shrink();
+                drop((shard, outgrown));
             })
         })
     }
