@@ -86,12 +86,12 @@ impl Tally {
     /// Settles in memory. `outcome` is only asked for if a rule depends on it.
     #[inline]
     pub(crate) fn settle_now(&mut self, outcome: impl FnOnce() -> Outcome) {
-        if let Some(unsettled) = self.unsettled.take() {
-            self.settle_in_memory(unsettled, outcome());
+        if let Some(mut unsettled) = self.unsettled.take() {
+            self.settle_in_memory(&mut unsettled, outcome());
         }
     }
 
-    fn settle_in_memory(&mut self, mut unsettled: Box<Unsettled>, outcome: Outcome) {
+    fn settle_in_memory(&mut self, unsettled: &mut Unsettled, outcome: Outcome) {
         while let Some((ticket, charged)) = unsettled.tickets.pop() {
             let limiter = &unsettled.limiter;
             let settled = ticket.settlement(outcome).map(|settlement| limiter.engine().settle_now(&ticket, settlement));

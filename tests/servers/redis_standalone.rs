@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use ratelimit_actix::{FakeClock, OnError, RedisStore, rule};
+use ratelimit_actix::{
+    Algorithm, FakeClock, OnError, RedisStore, Store, conformance, rule,
+    store::{Settlement, Terms},
+};
 use redis::Commands;
 
 use crate::{
@@ -58,6 +61,33 @@ async fn the_stored_format_is_pinned_and_corrupt_counters_start_afresh() {
         write,
     )
     .await;
+}
+
+#[actix_web::test]
+async fn no_damaged_byte_fails_the_script_or_lifts_the_limit_for_good() {
+    let redis = Redis::start();
+    let ((store, clock), mut connection) = (on_fake_clock(&redis), redis.connect().unwrap());
+    for algorithm in [Algorithm::Sliding, Algorithm::Log, Algorithm::Fixed, Algorithm::Bucket] {
+        let charge = conformance::fresh_charge(Terms::new(algorithm, 3, 60_000_000));
+        let attempt = async || {
+            clock.advance(Duration::from_millis(1));
+            store.charge(std::slice::from_ref(&charge)).await.unwrap()[0].receipt
+        };
+        let receipts = [attempt().await.unwrap(), attempt().await.unwrap(), attempt().await.unwrap()];
+        let sound: Vec<u8> = connection.get(charge.key()).unwrap();
+        for (position, damage) in (0..sound.len()).flat_map(|position| [1, 0x80].map(|damage| (position, damage))) {
+            let mut damaged = sound.clone();
+            damaged[position] ^= damage;
+            connection.set::<_, _, ()>(charge.key(), damaged).unwrap();
+            store.settle(&charge, Settlement::Refund(receipts[position % 3])).await.unwrap();
+            let mut admitted = 0;
+            for _ in 0..10 {
+                admitted += usize::from(attempt().await.is_some());
+            }
+            // The damage may cost the counts once more, when it comes to light after some hits.
+            assert!(admitted <= 6, "{algorithm}, byte {position}");
+        }
+    }
 }
 
 #[actix_web::test]

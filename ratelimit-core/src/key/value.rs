@@ -58,7 +58,8 @@ macro_rules! key_value {
 
 key_value! {
     str, String, Cow<'_, str> => |text| Value::Text(text);
-    u8, u16, u32, i8, i16, i32, i64 => |number| Value::Integer((*number).into());
+    u8, u16, u32, i8, i16, i32 => |number| Value::Integer((*number).into());
+    i64 => |number| Value::Integer(*number);
     u64, usize, isize => |number| i64::try_from(*number).map_or(Value::Display(number), Value::Integer);
     u128, i128, uuid::Uuid, fmt::Arguments<'_> => |value| Value::Display(value);
     IpAddr => |address| Value::Address(*address);

@@ -30,14 +30,17 @@ const LEAST_REFRESH_INTERVAL: Duration = Duration::from_millis(200);
 
 type Address = (String, u16);
 
+/// When the slots were last read, and how that went.
+type Refresh = (Instant, Result<(), StoreError>);
+
 pub(super) struct Cluster {
     seeds: Vec<Address>,
     credentials: Credentials,
     clock: Option<FakeClock>,
     nodes: DashMap<Address, Arc<Node>>,
     owners: RwLock<HashMap<Slot, Arc<Address>>>,
-    /// When the slots were last read, and how that went. It is locked while they are.
-    refreshed: Arc<Mutex<Option<(Instant, Result<(), StoreError>)>>>,
+    /// Locked while the slots are read.
+    refreshed: Arc<Mutex<Option<Refresh>>>,
 }
 
 impl Cluster {
@@ -77,7 +80,7 @@ impl Cluster {
             // A refund that fails leaves a charge too many, and must not hide the refusal.
             Ok(self.settle(charge, Settlement::Refund(receipt)).await.unwrap_or(Verdict { receipt: None, ..verdict }))
         };
-        join_all(answers.into_iter().map(|answer| conclude(answer)).collect::<Vec<_>>()).await.into_iter().collect()
+        join_all(answers.into_iter().map(conclude).collect::<Vec<_>>()).await.into_iter().collect()
     }
 
     pub(super) async fn settle(
