@@ -41,6 +41,9 @@
 //! | `conformance` | the test suite for a [`Store`] |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+// For the macros, whose output names this crate.
+extern crate self as ratelimit_actix;
+
 mod address;
 mod attribute;
 mod guard;

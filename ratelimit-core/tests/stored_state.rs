@@ -53,3 +53,10 @@ fn no_damaged_byte_causes_a_panic_or_lifts_the_limit_for_good() {
         }
     }
 }
+
+#[test]
+fn a_bucket_drops_a_list_of_hits_that_damage_gave_it() {
+    let (mut states, terms) = ([State::from_bytes(TWO_HITS, NOW).unwrap()], Terms::new(Algorithm::Bucket, 3, 1000));
+    let verdict = charge_all(&mut states, &[(0, terms)], NOW + 2_000_000, 1).next().unwrap();
+    assert_eq!((verdict.fits, verdict.used, states[0].to_bytes().len()), (true, 3, 42));
+}

@@ -1,7 +1,8 @@
 //! A handler's arguments: the names that they bind, and which one is the body.
 
 use syn::{
-    Error, FnArg, GenericArgument, Ident, Pat, PatIdent, PatType, PathArguments, Result, Signature, Type,
+    Error, FnArg, GenericArgument, Ident, Lifetime, ParenthesizedGenericArguments, Pat, PatIdent, PatType,
+    PathArguments, Result, Signature, Type, TypeFnPtr, TypeReference,
     ext::IdentExt,
     visit_mut::{self, VisitMut},
 };
@@ -32,6 +33,12 @@ impl Argument {
                     "a limited handler takes only extractors; if this function is not a handler, make it private or mark it `#[rate_limit(skip)]`",
                 ))
             }
+            FnArg::Typed(typed) if typed.attrs.iter().any(|attribute| attribute.path().is_ident("cfg")) => {
+                Err(Error::new_spanned(
+                    typed,
+                    "a limited handler's argument cannot have `#[cfg]`; put that on the whole handler, or on a type alias for the argument",
+                ))
+            }
             FnArg::Typed(typed) => Ok(Self::new(typed.clone())),
             FnArg::Receiver(receiver) => Err(Error::new_spanned(
                 receiver,
@@ -41,7 +48,8 @@ impl Argument {
         signature.inputs.iter().map(argument).collect()
     }
 
-    fn new(written: PatType) -> Self {
+    fn new(mut written: PatType) -> Self {
+        StaticLifetimes.visit_type_mut(&mut written.ty);
         let (mut borrowing, mut bindings) = ((*written.pat).clone(), Bindings(Vec::new()));
         bindings.visit_pat_mut(&mut borrowing);
         Self { written, borrowing, names: bindings.0 }
@@ -76,6 +84,27 @@ fn wraps(ty: &Type, names: &[&str], wrappers: &[&str]) -> bool {
         }
         _ => names.iter().any(|name| last.ident == name),
     })
+}
+
+/// An extractor is `'static`, and its type is repeated where a lifetime cannot be left out.
+struct StaticLifetimes;
+
+impl VisitMut for StaticLifetimes {
+    fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
+        if lifetime.ident == "_" {
+            *lifetime = Lifetime::new("'static", lifetime.span());
+        }
+    }
+
+    fn visit_type_reference_mut(&mut self, reference: &mut TypeReference) {
+        reference.lifetime.get_or_insert_with(|| Lifetime::new("'static", reference.and_token.span));
+        visit_mut::visit_type_reference_mut(self, reference);
+    }
+
+    // In `Fn(&str)` and `fn(&str)`, a lifetime left out means any.
+    fn visit_parenthesized_generic_arguments_mut(&mut self, _: &mut ParenthesizedGenericArguments) {}
+
+    fn visit_type_fn_ptr_mut(&mut self, _: &mut TypeFnPtr) {}
 }
 
 struct Bindings(Vec<Ident>);

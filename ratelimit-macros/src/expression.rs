@@ -1,6 +1,6 @@
 //! What can be told about a user's expression from its tokens alone.
 
-use proc_macro2::{Ident, Spacing, TokenStream, TokenTree};
+use proc_macro2::{Group, Ident, Spacing, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Expr, Lit, UnOp, ext::IdentExt};
 
@@ -70,30 +70,33 @@ pub(crate) fn is_among(name: &Ident, names: &[Ident]) -> bool {
 /// The names in it that could be variables: not fields, methods or parts of a longer path.
 pub(crate) fn free_names(expression: &Expr) -> Vec<Ident> {
     let mut names = Vec::new();
-    collect_names(expression.to_token_stream(), &mut names);
+    map_free_names(expression.to_token_stream(), &mut |name| {
+        names.push(name.unraw());
+        name
+    });
     names
 }
 
-fn collect_names(tokens: TokenStream, names: &mut Vec<Ident>) {
+pub(crate) fn map_free_names(tokens: TokenStream, map: &mut dyn FnMut(Ident) -> Ident) -> TokenStream {
     let tokens: Vec<_> = tokens.into_iter().collect();
     let punct = |index: Option<usize>, wanted: char| match tokens.get(index?)? {
         TokenTree::Punct(punct) if punct.as_char() == wanted => Some(punct.spacing()),
         _ => None,
     };
-    for (index, token) in tokens.iter().enumerate() {
-        match token {
-            TokenTree::Group(group) => collect_names(group.stream(), names),
-            TokenTree::Ident(name) => {
-                let is_member =
-                    punct(index.checked_sub(1), '.').is_some() && punct(index.checked_sub(2), '.').is_none();
-                let is_in_path = [index.checked_sub(2), Some(index + 1)]
-                    .into_iter()
-                    .any(|at| punct(at, ':') == Some(Spacing::Joint));
-                if name == "Self" || !(is_member || is_in_path) {
-                    names.push(name.unraw());
-                }
-            }
-            _ => {}
+    let is_free = |index: usize| {
+        let is_member = punct(index.checked_sub(1), '.').is_some() && punct(index.checked_sub(2), '.').is_none();
+        let is_in_path =
+            [index.checked_sub(2), Some(index + 1)].into_iter().any(|at| punct(at, ':') == Some(Spacing::Joint));
+        !(is_member || is_in_path)
+    };
+    let mapped = tokens.iter().enumerate().map(|(index, token)| match token {
+        TokenTree::Group(group) => {
+            let mut mapped = Group::new(group.delimiter(), map_free_names(group.stream(), map));
+            mapped.set_span(group.span());
+            mapped.into()
         }
-    }
+        TokenTree::Ident(name) if name == "Self" || is_free(index) => map(name.clone()).into(),
+        other => other.clone(),
+    });
+    mapped.collect()
 }

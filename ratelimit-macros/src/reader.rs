@@ -1,13 +1,13 @@
 //! Emits the function that reads key fields and expressions from a handler's arguments.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use ratelimit_core::grammar::{self, Placeholder, Source, Template};
 use syn::{Ident, Index, Member, Pat, Result, ext::IdentExt, spanned::Spanned};
 
 use crate::{
     arguments::Argument,
-    expression::reads,
+    expression::{is_among, map_free_names, reads},
     options::{Given, Options},
     site,
 };
@@ -22,13 +22,11 @@ pub(crate) struct Reader<'a> {
     /// The bindings that rules read, each with the position of its argument.
     pub read: Vec<(usize, Ident)>,
     arms: Vec<(u32, TokenStream)>,
-    /// The imports that let a controller's expressions resolve beside the controller.
-    scopes: Vec<TokenStream>,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(handler: &'a Ident, arguments: &'a [Argument]) -> Self {
-        Self { handler, arguments, read: Vec::new(), arms: Vec::new(), scopes: Vec::new() }
+        Self { handler, arguments, read: Vec::new(), arms: Vec::new() }
     }
 
     pub(crate) fn add_layer(&mut self, layer: u32, rules: &[Options], scope: &TokenStream) -> Result<()> {
@@ -50,17 +48,18 @@ impl<'a> Reader<'a> {
                 if used.is_empty() {
                     continue;
                 }
+                let number = resolving_in(
+                    scope,
+                    site::number(option, expression),
+                    used.iter().map(|(_, name)| name.clone()).collect(),
+                );
                 self.read.extend(used);
-                if !scope.is_empty() {
-                    self.scopes.push(scope.clone());
-                }
                 // The runtime numbers these items alike.
                 let item = match option {
                     "max" => 0xfd,
                     "cost" => 0xfe,
                     _ => 0xff,
                 };
-                let number = site::number(option, expression);
                 self.arms.push((base | item, quote!(::ratelimit_actix::__private::supplied(#number))));
             }
         }
@@ -83,14 +82,12 @@ impl<'a> Reader<'a> {
             },
         );
         let arms = self.arms.iter().map(|(item, value)| quote!(#item => #value,));
-        let scopes = &self.scopes;
         quote! {
             |__rate_limit_arguments, __rate_limit_item| {
                 #[allow(unused_imports)]
                 use ::ratelimit_actix::__private::{
-                    AlwaysPresent as _, DisplayField as _, StringField as _, UnfitField as _, WrappedField as _,
+                    AlwaysPresent as _, DisplayField as _, Fallible as _, StringField as _, UnfitField as _, WrappedField as _,
                 };
-                #(#[allow(unused_imports, clippy::wildcard_imports)] use #scopes *;)*
                 #(#bindings)*
                 match __rate_limit_item {
                     #(#arms)*
@@ -169,6 +166,26 @@ impl<'a> Reader<'a> {
         })?;
         Ok((position, binding, fields))
     }
+}
+
+/// Makes a controller's expression see the items beside the controller. Those could shadow the
+/// handler's arguments, which therefore get other names.
+fn resolving_in(scope: &TokenStream, expression: TokenStream, arguments: Vec<Ident>) -> TokenStream {
+    if scope.is_empty() {
+        return expression;
+    }
+    let alias = |name: &Ident| format_ident!("__rate_limit_{name}", span = name.span());
+    let aliases = arguments.iter().map(alias);
+    let expression =
+        map_free_names(expression, &mut |name| if is_among(&name, &arguments) { alias(&name) } else { name });
+    quote!({
+        #(let #aliases = #arguments;)*
+        {
+            #[allow(unused_imports, clippy::wildcard_imports)]
+            use #scope *;
+            #expression
+        }
+    })
 }
 
 /// The binding in a body's pattern that holds these fields, and those still to follow from it.

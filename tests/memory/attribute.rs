@@ -291,3 +291,46 @@ fn default_names_are_the_items_paths() {
     assert_eq!(keys("memory::controllers::Reports::list"), ["<client>"]);
     assert!(rules.iter().all(|rule| !rule.name.contains("register>") && !rule.name.contains("__")), "{rules:#?}");
 }
+
+#[actix_web::test]
+async fn arguments_may_leave_out_lifetimes_or_hold_an_error() {
+    type Greeting<'a> = std::borrow::Cow<'a, str>;
+
+    #[post("/")]
+    #[rate_limit(key = "<body.email>", max = 1, window = "1h")]
+    async fn lenient(
+        _: Option<web::Data<Greeting<'_>>>,
+        _: Option<web::Data<(&str, fn(&str))>>,
+        _: Option<web::Data<dyn Fn(&str)>>,
+        body: Result<web::Json<Reset>, Error>,
+    ) -> &'static str {
+        "ok"
+    }
+
+    let bodies = [json!({ "email": "a" }), json!({ "email": "A" }), json!(1), json!(2)];
+    assert_eq!(serve_all!(lenient).0.statuses(bodies.map(|body| app::post("/", body))).await, [200, 429, 200, 429]);
+}
+
+#[test]
+fn a_handler_inside_a_trait_method_is_named_after_it() {
+    #[allow(dead_code, reason = "its rule must be known although it never runs")]
+    struct Users;
+
+    impl Default for Users {
+        fn default() -> Self {
+            #[get("/")]
+            #[rate_limit(max = 1, window = "1h")]
+            async fn list() -> &'static str {
+                "ok"
+            }
+            drop(App::new().service(list));
+            Self
+        }
+    }
+
+    let rules = Limiter::for_tests().0.rules();
+    assert!(
+        rules.iter().any(|rule| rule.name.ends_with("::Users as core::default::Default>::default::list")),
+        "{rules:#?}"
+    );
+}

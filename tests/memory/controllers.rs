@@ -132,11 +132,23 @@ struct Team {
 
 const PER_SEAT: u32 = 2;
 
+/// As a route macro makes one. It must not capture the argument of the same name.
+#[allow(non_camel_case_types, dead_code)]
+struct team;
+
 #[scope("/teams")]
 #[rate_limit(key = "<team.id>", max = team.seats * PER_SEAT, window = "1m")]
 #[rate_limit(key = "<ip>", max = 100, window = "1m")]
 mod teams {
     use actix_web::{get, web};
+
+    const PER_SEAT: u32 = 3;
+
+    #[get("/own")]
+    #[ratelimit_actix::rate_limit(max = team.seats / PER_SEAT, window = "1m")]
+    pub(super) async fn own(team: web::Query<super::Team>) -> &'static str {
+        "ok"
+    }
 
     #[get("/a")]
     pub(super) async fn first(team: web::Query<super::Team>) -> &'static str {
@@ -151,7 +163,8 @@ mod teams {
 
 #[actix_web::test]
 async fn a_controller_reads_each_handlers_arguments() {
-    let (client, ..) = serve_all!(teams::first, teams::second);
+    let (client, ..) = serve_all!(teams::first, teams::second, teams::own);
+    assert_eq!(client.send(get("/teams/own?id=9&seats=6")).await.limits(), Some([2, 1, 60]));
     let requests = ["/teams/a?id=1&seats=1", "/teams/b?id=1&seats=1", "/teams/a?id=1&seats=1", "/teams/b?id=2&seats=1"];
     assert_eq!(client.statuses(requests.map(get)).await, [200, 200, 429, 200]);
 }

@@ -72,7 +72,7 @@ async fn values_of_any_length_and_content_are_limited_alike() {
         &[huge.clone(), format!(" {huge} ")],
         &[format!("{huge}y")],
         &[at_limit.clone(), at_limit.to_uppercase()],
-        &[past_limit.clone()],
+        &[past_limit.clone(), format!("{past_limit}\n")],
         &[past_limit.to_uppercase()],
         &["a\0b".into(), "A\0B".into()],
         &["{x}".into(), "{X}".into()],

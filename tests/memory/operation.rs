@@ -108,3 +108,12 @@ fn mistakes_in_an_override_name_the_fix() {
         assert!(error.contains(fix), "{error}");
     }
 }
+
+#[actix_web::test]
+async fn the_default_guard_can_be_overridden_before_it_is_built() {
+    let Some(_) = crate::support::logs::in_own_process(&[]) else { return };
+    let limiter =
+        Limiter::builder().overrides(Overrides::new().set("default", Override::new().max(1))).build().unwrap();
+    let client = app::start(actix_web::App::new().app_data(limiter).wrap(ratelimit_actix::RateLimit::default())).await;
+    assert_eq!(client.statuses(times(2, || app::get("/"))).await, [404, 429]);
+}

@@ -204,3 +204,17 @@ async fn a_shadow_rule_counts_but_neither_refuses_nor_shows() {
     assert_eq!(client.send(app::get("/")).await.retry_after(), Some(60));
     assert_eq!(limiter.peek("shadowed", "203.0.113.1").await.unwrap().remaining, Some(0));
 }
+
+#[actix_web::test]
+async fn a_guessers_own_login_does_not_clear_a_counter_that_it_only_shares() {
+    // The address stands in for a missing account, and look-alikes fold to the victim's name.
+    for (victim, guesser, clears) in
+        [("", "", false), ("ann", "%EF%BD%81nn", false), ("7", "007", false), ("ann", "+ANN", true)]
+    {
+        let (client, ..) = serve_all!(login);
+        let attempts = [(401, victim), (401, victim), (200, guesser), (401, victim), (401, victim)];
+        let statuses =
+            client.statuses(attempts.map(|(status, user)| app::get(&format!("/{status}?user={user}")))).await;
+        assert_eq!(statuses, [401, 401, 200, 401, if clears { 401 } else { 429 }], "{guesser:?}");
+    }
+}

@@ -1,4 +1,4 @@
-use ratelimit_actix::{FakeClock, OnError, RedisStore, conformance, rule};
+use ratelimit_actix::{FakeClock, OnError, RedisStore, Rule, conformance, rule};
 
 use crate::{
     every_store::{self, PINNED_KEY, PINNED_VALUES, admitted, behind, five, instance, patient, pinned, resumes},
@@ -6,7 +6,10 @@ use crate::{
         process::{Folder, Server, free_port, wait_until},
         redis::Redis,
     },
-    support::app::{get, times},
+    support::{
+        app::{get, times},
+        sockets::eventually,
+    },
 };
 
 struct Cluster([Redis; 3]);
@@ -107,4 +110,21 @@ async fn a_node_that_is_down_fails_the_health_check_until_it_returns() {
     cluster.0[1].start_empty();
     cluster.wait_until_whole();
     resumes(&limiter).await;
+}
+
+#[actix_web::test]
+async fn a_batch_that_a_frozen_node_holds_up_is_undone_on_the_others() {
+    let mut cluster = Cluster::start();
+    let limiter = instance(&cluster.url()).build().unwrap();
+    resumes(&limiter).await;
+    let rules = (0..24).map(|index| {
+        Rule::builder(format!("spread-{index}")).max(5).window("1h").on_error(OnError::Closed).build().unwrap()
+    });
+    let client = behind(&limiter, rules).await;
+    cluster.0[1].process().as_ref().unwrap().signal_all("-STOP");
+    cluster.0[0].run::<()>("FLUSHALL");
+    cluster.0[0].run::<()>("CONFIG RESETSTAT");
+    assert_eq!(client.send(get("/")).await.status, 503);
+    assert!(cluster.0[0].info_has("INFO commandstats", "cmdstat_psetex"));
+    eventually("the refunds", async || cluster.0[0].run::<usize>("DBSIZE") == 0).await;
 }

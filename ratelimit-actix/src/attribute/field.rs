@@ -7,7 +7,7 @@ use std::{fmt::Display, ops::Deref};
 
 use ratelimit_core::{Amount, Value};
 
-/// One step along a path of fields, which may be an `Option`.
+/// One step along a path of fields, which may be an `Option` or a `Result`.
 pub struct Step<'a, T>(pub &'a T);
 
 impl<'a, T> Step<'a, Option<T>> {
@@ -18,15 +18,28 @@ impl<'a, T> Step<'a, Option<T>> {
     }
 }
 
-/// A [`Step`] that is not an `Option`.
+/// A [`Step`] that is a `Result`, whose error is a missing value.
+pub trait Fallible<'a, T> {
+    /// The value, if there is one.
+    fn __present(self) -> Option<&'a T>;
+}
+
+impl<'a, T, E> Fallible<'a, T> for Step<'a, Result<T, E>> {
+    #[inline]
+    fn __present(self) -> Option<&'a T> {
+        self.0.as_ref().ok()
+    }
+}
+
+/// A [`Step`] that is neither.
 pub trait AlwaysPresent<'a, T> {
     /// The value.
-    fn __present(self) -> Option<&'a T>;
+    fn __present(&self) -> Option<&'a T>;
 }
 
 impl<'a, T> AlwaysPresent<'a, T> for Step<'a, T> {
     #[inline]
-    fn __present(self) -> Option<&'a T> {
+    fn __present(&self) -> Option<&'a T> {
         Some(self.0)
     }
 }

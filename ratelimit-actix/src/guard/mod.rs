@@ -127,7 +127,10 @@ fn check_key(rule: &Rule) -> Result<(), ConfigError> {
 /// 100 requests a minute for each client and route, under the rule name `default`.
 impl Default for RateLimit {
     fn default() -> Self {
-        Self::new(Rule::builder("default").key("<client>:<route>").max(100).window("1m").build())
+        // With its window in a variable, the rule's name is known to overrides from the start, but
+        // a program that does not use it neither lists it nor clashes with it.
+        let window = "1m";
+        Self::new([crate::rule!(name = "default", key = "<client>:<route>", max = 100, window = window)])
     }
 }
 

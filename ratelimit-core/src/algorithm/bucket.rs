@@ -11,6 +11,10 @@ pub(super) const LONGEST_REFILL: Micros = 3_200_000_000 * SECOND;
 impl State {
     #[inline]
     pub(super) fn refill(&mut self, window: Micros, now: Micros) {
+        // Only damage gives a bucket a list of hits, which nothing would ever expire.
+        if let Some(extra) = self.extra.as_mut().filter(|extra| extra.older_weight > 0) {
+            (extra.older, extra.older_weight) = Default::default();
+        }
         if self.count > 0 && now > self.at {
             let parts = u128::from(now - self.at) * u128::from(self.extra().rate);
             self.return_parts(window, parts);

@@ -138,6 +138,7 @@ impl State {
 
     #[inline(always)]
     fn expire(&mut self, terms: &Terms, now: Micros) {
+        let before = self.used();
         match terms.algorithm {
             Algorithm::Bucket => self.refill(terms.window, now),
             _ => self.expire_hits(terms.window, now),
@@ -148,8 +149,9 @@ impl State {
             if extra.blocked_until <= now {
                 extra.blocked_until = 0;
             }
-            // An instance that died never settles its hits.
-            extra.pending = extra.pending.min(self.count + extra.older_weight);
+            // Some hits are never settled, as when an instance dies, and must not stay pending.
+            let used = self.count + extra.older_weight;
+            extra.pending = extra.pending.saturating_sub(before - used).min(used);
         }
     }
 

@@ -36,6 +36,7 @@ impl Cases<'_> {
         self.refunds_take_back_only_their_own_hit().await;
         self.blocks_start_once().await;
         self.blocks_wait_for_confirmed_hits().await;
+        self.a_hit_that_is_never_settled_stops_no_later_block().await;
         self.extremes_do_not_overflow().await;
         self.a_clock_stepping_back_frees_nothing().await;
     }
@@ -167,6 +168,19 @@ impl Cases<'_> {
             10 * WINDOW,
             "the failure that uses up the allowance does"
         );
+    }
+
+    async fn a_hit_that_is_never_settled_stops_no_later_block(&self) {
+        let charge = with(&self.counter(2), |terms| (terms.block, terms.blocks_on_keep) = (10 * WINDOW, true));
+        self.receipt(&charge).await;
+        let mut is_blocked = false;
+        for pause in [WINDOW / 3, WINDOW * 2 / 3, 0] {
+            self.advance(pause);
+            if let Some(receipt) = self.charge(&charge).await.receipt {
+                is_blocked = self.settle(&charge, Settlement::Keep(receipt)).await.blocked;
+            }
+        }
+        check!(self, is_blocked, true, "an open hit stops being one when it expires");
     }
 
     async fn extremes_do_not_overflow(&self) {

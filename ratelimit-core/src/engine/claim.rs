@@ -11,9 +11,13 @@ use crate::{
     store::{self, Spot},
 };
 
-/// A key's hash in the memory store, or its digest if the store is shared.
+/// The counter that a key has under one rule.
 #[derive(Clone, Copy, Debug)]
-pub struct Counter(u128);
+pub struct Counter {
+    /// The key's hash in the memory store, or its digest if the store is shared.
+    id: u128,
+    may_be_cleared: bool,
+}
 
 /// One rule applied to one request. It holds no raw key value.
 #[derive(Clone, Copy, Debug)]
@@ -122,7 +126,7 @@ impl Engine {
     /// The counter that a key has under a rule.
     #[inline(always)]
     pub fn counter(&self, rule: &Rule, key: &Key) -> Counter {
-        self.counter_of_bytes(rule, key.as_bytes())
+        Counter { id: self.identify(rule, key.as_bytes()), may_be_cleared: key.vouches_for_counter() }
     }
 
     /// The same for a key that is `<ip>` alone, or `<client>` alone with no identity.
@@ -131,23 +135,23 @@ impl Engine {
         address.with_key_bytes(
             self.ipv6_prefix,
             #[inline(always)]
-            |bytes| self.counter_of_bytes(rule, bytes),
+            |bytes| Counter { id: self.identify(rule, bytes), may_be_cleared: false },
         )
     }
 
     #[inline(always)]
-    fn counter_of_bytes(&self, rule: &Rule, key: &[u8]) -> Counter {
-        Counter(match self.shared {
+    fn identify(&self, rule: &Rule, key: &[u8]) -> u128 {
+        match self.shared {
             None => self.memory.hash(key).into(),
             Some(_) => store::digest(rule.series, key),
-        })
+        }
     }
 
     /// Applies a rule to a counter. Ask [`Claim::can_fit`] before deciding it.
     ///
     /// The hot path keeps a claim in registers, and so never wraps one in an `Option` or a `Result`.
     #[inline(always)]
-    pub fn claim(&self, rule: &Rule, Counter(counter): Counter, max: i64, cost: i64) -> Claim {
+    pub fn claim(&self, rule: &Rule, counter: Counter, max: i64, cost: i64) -> Claim {
         let series = rule.series;
         let tuned = self.memory.tuning().get(series);
         let max = tuned.max.unwrap_or(max.clamp(0, u32::MAX.into()) as u32);
@@ -162,7 +166,8 @@ impl Engine {
             blocks_on_keep: rule.block > 0 && rule.policy.count != Count::All,
             shadow: tuned.shadow.unwrap_or(rule.policy.shadow),
         };
-        Claim { terms, series, counter, policy: rule.policy, can_fit: (0..=capacity.into()).contains(&cost) }
+        let policy = Policy { clear_on_success: rule.policy.clear_on_success && counter.may_be_cleared, ..rule.policy };
+        Claim { terms, series, counter: counter.id, policy, can_fit: (0..=capacity.into()).contains(&cost) }
     }
 }
 

@@ -12,25 +12,25 @@ use crate::grammar::Folding;
 /// Longer values are only trimmed, which bounds the work that one request can cause.
 const MAX_FOLDED_BYTES: usize = 1024;
 
-/// Appends the folded text. Text that is only white space appends nothing.
+/// Appends the folded text, or nothing if it is only white space. Returns whether no more than
+/// white space and ASCII letter case was folded away.
 #[inline]
-pub(super) fn append(bytes: &mut Bytes, text: &str, folding: Folding) {
-    let trimmed = trim(text);
+pub(super) fn append(bytes: &mut Bytes, text: &str, folding: Folding) -> bool {
+    let (trimmed, start) = (trim(text), bytes.len());
     if folding == Folding::Exact && !trimmed.is_empty() {
-        return bytes.extend_from_slice(text.as_bytes());
-    }
-    let start = bytes.len();
-    if folding == Folding::Parameter && append_identifier(bytes, trimmed) {
-        return;
-    }
-    if trimmed.len() > MAX_FOLDED_BYTES {
+        bytes.extend_from_slice(text.as_bytes());
+    } else if folding == Folding::Parameter && append_identifier(bytes, trimmed) {
+        return bytes[start..].eq_ignore_ascii_case(trimmed.as_bytes());
+    } else if trimmed.len() > MAX_FOLDED_BYTES {
         bytes.extend_from_slice(trimmed.as_bytes());
     } else if trimmed.is_ascii() {
         bytes.extend_from_slice(trimmed.as_bytes());
         bytes[start..].make_ascii_lowercase();
     } else {
         append_unicode(bytes, trimmed, folding);
+        return bytes[start..].eq_ignore_ascii_case(trimmed.as_bytes());
     }
+    true
 }
 
 #[inline]

@@ -46,12 +46,13 @@ pub struct Key {
     ipv6_prefix: u8,
     address: Option<Address>,
     by_account: bool,
+    is_doubtful: bool,
 }
 
 impl Key {
     #[inline]
     pub(crate) fn new(ipv6_prefix: u8) -> Self {
-        Self { bytes: Bytes::new(), ipv6_prefix, address: None, by_account: false }
+        Self { bytes: Bytes::new(), ipv6_prefix, address: None, by_account: false, is_doubtful: false }
     }
 
     #[inline]
@@ -63,6 +64,13 @@ impl Key {
     #[inline]
     pub fn counted_address(&self) -> Option<Address> {
         self.address.filter(|_| !self.by_account)
+    }
+
+    /// Whether a success under this key speaks for all that its counter holds. It does not if an
+    /// address stands in for the account, or if the account may only look like the counted one.
+    #[inline]
+    pub(crate) fn vouches_for_counter(&self) -> bool {
+        !self.is_doubtful
     }
 
     /// Appends the value of one placeholder. After an error, the key is unchanged.
@@ -109,7 +117,7 @@ impl Key {
     /// Appends the client's address in place of a missing value.
     pub fn push_stand_in(&mut self, address: IpAddr) {
         self.push_address(address.into());
-        self.by_account = true;
+        (self.by_account, self.is_doubtful) = (true, true);
     }
 
     fn push_text(&mut self, placeholder: &Placeholder, text: &str) -> Result<(), BadValue> {
@@ -163,7 +171,7 @@ impl Key {
     #[inline(always)]
     fn push_part(&mut self, kind: Kind, text: &str, folding: Folding) -> Result<(), BadValue> {
         let start = self.bytes.len();
-        fold::append(&mut self.bytes, text, folding);
+        self.is_doubtful |= !fold::append(&mut self.bytes, text, folding);
         self.end_part(start, kind)
     }
 

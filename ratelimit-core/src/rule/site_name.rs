@@ -31,12 +31,14 @@ fn path(site: &Site) -> String {
 /// Removes what our macro and actix's route macros add to the path that the user wrote.
 fn normalize(marker: &str) -> String {
     let marker = marker.replace("::{{closure}}", "");
-    // A route macro moves the function into `<module::name as HttpServiceFactory>::register`.
-    let service = marker.strip_prefix('<').and_then(|rest| rest.split_once(" as "));
-    if let Some((service, rest)) = service
-        && rest.contains("HttpServiceFactory>::register::")
+    let mut path = marker.split("::__rate_limit").next().unwrap_or_default().to_owned();
+    // A route macro moves the function `name` into `<module::name as HttpServiceFactory>::register`.
+    while let Some((before, function)) = path.split_once("HttpServiceFactory>::register::")
+        && let Some((service, _)) = before.strip_prefix('<').and_then(|before| before.rsplit_once(" as "))
     {
-        return service.split('<').next().unwrap_or_default().replace("__actix_web_service_", "");
+        // A generic handler's service has a name of its own, with parameters.
+        let module = service.rsplit_once("::__actix_web_service_").or(service.rsplit_once("::")).unwrap_or_default().0;
+        path = format!("{module}::{function}");
     }
-    marker.split("::__rate_limit").next().unwrap_or_default().to_owned()
+    path
 }

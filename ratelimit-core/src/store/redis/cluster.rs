@@ -22,7 +22,10 @@ use super::{
 use crate::{
     background,
     clock::FakeClock,
-    store::{Charge, Settlement, StoreError, Verdict, job::only},
+    store::{
+        Charge, Receipt, Settlement, StoreError, Verdict,
+        job::{PATIENCE, only},
+    },
 };
 
 const MAX_REDIRECTS: usize = 5;
@@ -68,7 +71,9 @@ impl Cluster {
         if groups.len() == 1 {
             return self.call(charges, None).await;
         }
-        let results = join_all(groups.iter().map(|group| self.call(group, None))).await;
+        let recorded = Recorded { cluster: self, hits: Default::default() };
+        let results = join_all(groups.iter().map(|group| recorded.charge(group))).await;
+        recorded.hits.lock().clear();
         let verdicts =
             places.iter().map(|&(group, position)| results[group].as_ref().map(|verdicts| verdicts[position]));
         let answers: Vec<_> = charges.iter().zip(verdicts).collect();
@@ -182,6 +187,33 @@ impl Cluster {
             ))
         };
         Ok(ranges.into_iter().filter_map(read).collect())
+    }
+}
+
+/// The hits of a batch that still awaits some node. If the deadline ends it, they are refunded.
+struct Recorded<'a> {
+    cluster: &'a Arc<Cluster>,
+    hits: parking_lot::Mutex<Vec<(Charge, Receipt)>>,
+}
+
+impl Recorded<'_> {
+    async fn charge(&self, charges: &[Charge]) -> Result<Vec<Verdict>, StoreError> {
+        let verdicts = self.cluster.call(charges, None).await?;
+        self.hits.lock().extend(
+            charges.iter().zip(&verdicts).filter_map(|(charge, verdict)| Some((charge.clone(), verdict.receipt?))),
+        );
+        Ok(verdicts)
+    }
+}
+
+impl Drop for Recorded<'_> {
+    fn drop(&mut self) {
+        for (charge, receipt) in self.hits.get_mut().drain(..) {
+            let cluster = self.cluster.clone();
+            background::spawn(async move {
+                tokio::time::timeout(PATIENCE, cluster.settle(&charge, Settlement::Refund(receipt))).await
+            });
+        }
     }
 }
 

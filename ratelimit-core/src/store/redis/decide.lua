@@ -133,7 +133,7 @@ while position <= #input do
   if not is_sound or kind == CLEAR then
     generation, used, pending, rate, blocked_until, credit, at, count, list = 0, 0, 0, 0, 0, 0, 0, 0, false
   end
-  local old_at, old_block, oldest_at = at, blocked_until, at
+  local old_at, old_block, old_used, oldest_at = at, blocked_until, used, at
 
   -- Expire.
   if algorithm == BUCKET then
@@ -148,7 +148,7 @@ while position <= #input do
     list, used, oldest_at = expire_older(list, used, count, at, now - window)
   end
   if blocked_until <= now then blocked_until = 0 end
-  if pending > used then pending = used end
+  if pending > 0 then pending = min(larger(pending - (old_used - used), 0), used) end
 
   -- Charge or settle.
   local flags, starts_block = FITS, false
