@@ -83,6 +83,7 @@ pub(crate) fn run_pauses() {
         let call = |id: u32| assert!(limiter.check(&rule, id).now_or_never().is_some_and(|decision| decision.is_ok()));
         pauses(&format!("Filling a store of {capacity}: resizes"), 0..capacity, call);
         pauses("New keys into that full store: evictions", capacity..capacity + 3_000_000, call);
+        assert_eq!(store.counters(), capacity as usize);
         clock.advance(Duration::from_secs(60));
         wait_until("the store's own sweep", || store.counters() < capacity as usize);
         pauses("New keys while all of it is swept", 0..capacity / 2, call);

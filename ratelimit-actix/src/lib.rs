@@ -46,6 +46,7 @@ extern crate self as ratelimit_actix;
 
 mod address;
 mod attribute;
+mod boxing;
 mod guard;
 mod headers;
 mod layer;

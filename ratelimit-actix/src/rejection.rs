@@ -1,6 +1,6 @@
 //! The 429 and the 503.
 
-use std::{borrow::Cow, fmt, sync::Once, time::Duration};
+use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Mutex, time::Duration};
 
 use actix_web::{
     HttpRequest, HttpResponse, ResponseError,
@@ -144,8 +144,10 @@ impl Rejection {
 
     #[cold]
     pub(crate) fn misconfigured(limiter: &Limiter, rule: &'static str, cause: String) -> Self {
-        static LOGGED: Once = Once::new();
-        LOGGED.call_once(|| tracing::error!(target: "ratelimit", rule, "{cause}"));
+        static LOGGED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        if LOGGED.lock().is_ok_and(|mut rules| rules.insert(rule)) {
+            tracing::error!(target: "ratelimit", rule, "{cause}");
+        }
         Self::new(limiter, rule, Reason::Misconfigured, None, cause.into())
     }
 

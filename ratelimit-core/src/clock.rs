@@ -73,7 +73,7 @@ impl Clock {
         &CLOCK
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(&self) -> Micros {
         match self {
             Self::Monotonic { counter, start } => counter.delta_as_nanos(*start, counter.raw()) / 1000,

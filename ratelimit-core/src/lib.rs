@@ -4,6 +4,7 @@
 //! to write a [`Store`].
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[doc(hidden)]
 pub mod grammar;
 
 pub use grammar::{Algorithm, ConfigError, Count, OnError};

@@ -2,7 +2,7 @@
 //!
 //! The body stays opaque tokens in their place, so `Self`, generics and the IDE all keep working.
 
-use proc_macro2::{Group, TokenStream};
+use proc_macro2::{Group, Span, TokenStream};
 use quote::quote;
 use syn::{
     Attribute, Error, Ident, Path, PathArguments, Result, ReturnType, Signature, Type, TypeParamBound, Visibility,
@@ -116,7 +116,9 @@ impl Handler {
         // The first `return` gives the block the function's type, for `?` and coercions.
         let typed_return = (!matches!(output, Type::Infer(_)))
             .then(|| quote!(if false { return ::ratelimit_actix::__private::never::<#output>(); }));
-        let body = &self.body;
+        // With the user's own span, the braces of a one-line body would be reported as needless.
+        let mut body = self.body.clone();
+        body.set_span(Span::call_site().located_at(body.span()));
         quote! {
             |#(#tuples),*| async move {
                 #(#bindings)*

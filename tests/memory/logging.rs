@@ -87,3 +87,12 @@ fn a_process_holds_65535_rule_names() {
     assert!(build(65_535).unwrap_err().to_string().contains("put what varies in the key"));
     assert!(build(0).is_ok());
 }
+
+#[actix_web::test]
+async fn each_rule_that_cannot_be_applied_even_a_shadow_one() {
+    let Some(logs) = in_own_process(&[]) else { return };
+    let rules = [rule!(name = "hidden", max = 1, window = "1m", shadow = true), roomy()];
+    let client = start(App::new().wrap(RateLimit::new(rules))).await;
+    assert_eq!(client.statuses(times(3, actix_web::test::TestRequest::default)).await, [503; 3]);
+    assert_eq!(logs.lines_with("no client address").len(), 2);
+}

@@ -14,6 +14,7 @@ use ratelimit_core::{Value, adapter::Site};
 
 use crate::{
     Limiter, Rejection,
+    boxing::unless_already,
     layer::Pending,
     limiter::warn_if_identity_came_late,
     request_key::Reader,
@@ -101,7 +102,7 @@ pub trait Respond {
 impl<R: Responder> Respond for R {
     #[inline]
     fn respond(self, request: &HttpRequest) -> HttpResponse {
-        self.respond_to(request).map_into_boxed_body()
+        unless_already(self.respond_to(request), HttpResponse::map_into_boxed_body)
     }
 }
 

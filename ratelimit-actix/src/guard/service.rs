@@ -1,7 +1,6 @@
 //! A request's way through a guard. An admission in memory boxes no future.
 
 use std::{
-    any::Any,
     pin::Pin,
     rc::Rc,
     task::{Context, Poll},
@@ -18,6 +17,7 @@ use ratelimit_core::{Outcome, Value};
 use super::RateLimit;
 use crate::{
     Limiter,
+    boxing::unless_already,
     layer::Pending,
     limiter::warn_if_identity_came_late,
     request_key::Reader,
@@ -110,15 +110,6 @@ fn leave<B>(result: &mut Result<ServiceResponse<B>, Error>, tally: &mut Tally) {
     }
 }
 
-/// Most bodies are boxed already, and actix takes a response apart even to find that out.
-#[inline(always)]
-fn with_boxed_body<B: MessageBody + 'static>(mut poll: Poll<Result<ServiceResponse<B>, Error>>) -> Poll<Reply> {
-    match (&mut poll as &mut dyn Any).downcast_mut() {
-        Some(already_boxed) => std::mem::replace(already_boxed, Poll::Pending),
-        None => poll.map_ok(ServiceResponse::map_into_boxed_body),
-    }
-}
-
 pin_project! {
     /// The future of [`Guarded`].
     pub struct Passage<F> {
@@ -150,7 +141,7 @@ where
                 if let Poll::Ready(result) = &mut poll {
                     leave(result, tally);
                 }
-                with_boxed_body(poll)
+                unless_already(poll, |poll| poll.map_ok(ServiceResponse::map_into_boxed_body))
             }
             Projection::Detour { reply } => reply.as_mut().poll(context),
         }

@@ -167,7 +167,13 @@ impl Engine {
             shadow: tuned.shadow.unwrap_or(rule.policy.shadow),
         };
         let policy = Policy { clear_on_success: rule.policy.clear_on_success && counter.may_be_cleared, ..rule.policy };
-        Claim { terms, series, counter: counter.id, policy, can_fit: (0..=capacity.into()).contains(&cost) }
+        Claim {
+            terms,
+            series,
+            counter: counter.id,
+            policy,
+            can_fit: capacity > 0 && (0..=capacity.into()).contains(&cost),
+        }
     }
 }
 

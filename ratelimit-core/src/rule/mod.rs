@@ -89,7 +89,7 @@ impl Rule {
         self.series.name
     }
 
-    /// The key template.
+    #[doc(hidden)]
     #[inline]
     pub fn key(&self) -> &'static Template {
         self.key

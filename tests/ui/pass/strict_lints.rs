@@ -13,9 +13,11 @@ mod api {
         #![allow(clippy::all)]
         "ok"
     }
+
+    pub(super) async fn one_line() -> impl actix_web::Responder { "ok" }
 }
 
 fn main() {
-    let _route = actix_web::web::to(api::handler);
+    let _routes = [actix_web::web::to(api::handler), actix_web::web::to(api::one_line)];
     assert_eq!(ratelimit_actix::rule!(name = "api", max = 5, window = "1m",).name(), "api");
 }

@@ -64,6 +64,10 @@ impl Shard {
     }
 
     pub(super) fn insert(&mut self, fingerprint: Fingerprint, state: State) -> &mut Entry {
+        // When evictions have left only tombstones free, `hashbrown` would double the table.
+        if self.0.len() == self.0.capacity() && self.0.len() < self.0.num_buckets() / 32 * 27 {
+            self.rebuild(self.0.len() + self.0.len() / 32 + 1);
+        }
         let entry = Entry { tagged: fingerprint.0, state };
         self.0.insert_unique(fingerprint.0, entry, |entry| entry.fingerprint().0).into_mut()
     }
@@ -75,13 +79,15 @@ impl Shard {
     /// Gives memory back after a flood has expired. The old table is returned, to be freed after
     /// the lock is released: the allocator may take milliseconds to hand pages to the system.
     pub(super) fn shrink(&mut self) -> Option<Self> {
-        (self.0.len() < self.0.num_buckets() / 8).then(|| {
-            let mut old = std::mem::replace(self, Self(HashTable::with_capacity(self.0.len() * 2)));
-            for entry in old.0.drain() {
-                self.0.insert_unique(entry.fingerprint().0, entry, |entry| entry.fingerprint().0);
-            }
-            old
-        })
+        (self.0.len() < self.0.num_buckets() / 8).then(|| self.rebuild(self.0.len() * 2))
+    }
+
+    fn rebuild(&mut self, capacity: usize) -> Self {
+        let mut old = std::mem::replace(self, Self(HashTable::with_capacity(capacity)));
+        for entry in old.0.drain() {
+            self.0.insert_unique(entry.fingerprint().0, entry, |entry| entry.fingerprint().0);
+        }
+        old
     }
 }
 

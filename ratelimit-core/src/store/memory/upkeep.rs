@@ -87,9 +87,16 @@ impl Inner {
     fn pick_victim(&self, table: &Table, spared: &[Spot]) -> Option<(Fingerprint, bool)> {
         let now = self.clock.now();
         let (mut refusing, mut sampled) = (None, 0);
-        for shard in from_random_start(table.shards.len()) {
+        // The fuller of two, or under a long flood some shards would drift to empty and others grow.
+        let shards = table.shards.len();
+        let first = std::cmp::max_by_key(fastrand::usize(..shards), fastrand::usize(..shards), |shard| {
+            table.shards[*shard].lock().0.len()
+        });
+        for shard in round(first, shards) {
             let shard = table.shards[shard].lock();
-            let entries = from_random_start(shard.0.num_buckets()).filter_map(|bucket| shard.0.get_bucket(bucket));
+            let buckets = shard.0.num_buckets();
+            let entries =
+                round(fastrand::usize(..buckets.max(1)), buckets).filter_map(|bucket| shard.0.get_bucket(bucket));
             for entry in
                 entries.filter(|entry| !spared.iter().any(|spot| Fingerprint::new(spot.hash) == entry.fingerprint()))
             {
@@ -108,7 +115,7 @@ impl Inner {
     }
 }
 
-fn from_random_start(len: usize) -> impl Iterator<Item = usize> {
-    let start = fastrand::usize(..len.max(1));
+/// Every index below `len`, from `start` round to just before it.
+fn round(start: usize, len: usize) -> impl Iterator<Item = usize> {
     (start..len).chain(0..start)
 }
