@@ -104,7 +104,8 @@ impl<'a> Reader<'a> {
             _ => return Ok(None),
         };
         let (position, binding, fields) = found.map_err(|message| rule.error("key", message))?;
-        let span = rule.value("key").map_or(rule.span, Spanned::span);
+        // Errors point at the key, while lints and suggestions know that this code is not the user's.
+        let span = Span::call_site().located_at(rule.value("key").map_or(rule.span, Spanned::span));
         let members = fields.iter().map(|field| member(field, span)).collect::<Option<Vec<_>>>();
         let members = members.ok_or_else(|| {
             rule.error(
@@ -114,8 +115,6 @@ impl<'a> Reader<'a> {
         })?;
         self.read.push((position, binding.clone()));
 
-        // Type errors point at the key, while lints know that this code is not the user's.
-        let span = Span::call_site().located_at(span);
         let places = [binding.into_token_stream()]
             .into_iter()
             .chain(members.iter().map(|member| quote_spanned!(span=> &__rate_limit_value.#member)));

@@ -33,7 +33,7 @@ pub static NO_RULES: Site = Site::new(&[], "", None);
 /// Reads one item from the extracted arguments: `layer << 16 | rule << 8 | item`.
 type Read<Early> = for<'a> fn(&'a Early, u32) -> Value<'a>;
 
-/// The [`Read`] of a handler whose rules name no argument.
+/// The `read` of a handler whose rules name no argument.
 pub fn no_arguments<Early>(_: &Early, _: u32) -> Value<'_> {
     Value::Missing
 }
