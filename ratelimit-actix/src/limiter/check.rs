@@ -135,6 +135,7 @@ impl<'l, V: KeyValues> Future for Check<'l, '_, V> {
 }
 
 impl<'l> Call<'l, '_> {
+    #[inline(always)]
     fn decide(&mut self, counter: Counter, knows_when: bool, context: &mut Context<'_>) -> Poll<Decision<'l>> {
         let (limiter, rule, engine) = (self.limiter, self.rule, self.limiter.engine());
         let (true, Some(max), Some(cost)) =
