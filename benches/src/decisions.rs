@@ -1,6 +1,6 @@
 //! One decision through the direct call, beside governor's keyed limiter.
 
-use std::{num::NonZeroU32, sync::Barrier, time::Instant};
+use std::{hint::black_box, net::IpAddr, num::NonZeroU32, sync::Barrier, time::Instant};
 
 use futures_util::FutureExt;
 use governor::{Quota, RateLimiter};
@@ -17,33 +17,55 @@ pub(crate) fn email(client: u32) -> String {
     format!("user{client}@example.com")
 }
 
-pub(crate) fn ours<K: KeyValue>(key: &str, max: u32, keys: u32) -> impl Fn(&K) -> bool + Sync + use<K> {
+/// Decides for each key in turn, and counts the admissions.
+pub(crate) trait Decide<K>: Fn(&[K]) -> usize + Sync {}
+
+impl<K, F: Fn(&[K]) -> usize + Sync> Decide<K> for F {}
+
+/// The calls are awaited in one task, as a user's are, so that starting a task is not timed.
+pub(crate) fn ours<K: KeyValue>(key: &str, max: u32, keys: u32) -> impl Decide<K> + use<K> {
     let store = MemoryStore::private(MemoryStore::DEFAULT_CAPACITY.max(keys as usize));
     let limiter = Limiter::builder().store(store).build().unwrap();
     let rule = Rule::builder("decisions").key(key).max(max).window("1m").build().unwrap();
-    move |value| async { limiter.check(&rule, value).await.is_ok() }.now_or_never() == Some(true)
+    move |keys: &[K]| {
+        let task = async {
+            let mut admitted = 0;
+            for key in keys {
+                admitted += usize::from(black_box(&limiter).check(black_box(&rule), key).await.is_ok());
+            }
+            admitted
+        };
+        task.now_or_never().unwrap()
+    }
 }
 
 fn quota(max: u32) -> Quota {
     Quota::per_minute(NonZeroU32::new(max).unwrap())
 }
 
-pub(crate) fn peer_by_email(max: u32) -> impl Fn(&String) -> bool + Sync {
+pub(crate) fn peer_by_email(max: u32) -> impl Decide<String> {
     let limiter = RateLimiter::keyed(quota(max));
-    move |email| limiter.check_key(&format!("reset:{email}")).is_ok()
+    move |emails: &[String]| {
+        emails.iter().filter(|email| black_box(&limiter).check_key(&format!("reset:{email}")).is_ok()).count()
+    }
+}
+
+fn peer_by_address(max: u32) -> impl Decide<IpAddr> {
+    let limiter = RateLimiter::keyed(quota(max));
+    move |addresses: &[IpAddr]| {
+        addresses.iter().filter(|address| black_box(&limiter).check_key(*address).is_ok()).count()
+    }
 }
 
 /// Nanoseconds for each call, as each thread sees it. Threads start at different keys.
-fn time<K: Sync>(keys: &[K], threads: usize, decide: &(impl Fn(&K) -> bool + Sync)) -> f64 {
+fn time<K: Sync>(keys: &[K], threads: usize, decide: &impl Decide<K>) -> f64 {
     let barrier = Barrier::new(threads);
     let run = |thread: usize| {
         let (early, late) = keys.split_at(keys.len() * thread / threads);
         let laps = CALLS.div_ceil(keys.len());
         barrier.wait();
         let started = Instant::now();
-        let admitted: usize = (0..laps)
-            .map(|_| [late, early].map(|keys| keys.iter().filter(|key| decide(key)).count()).iter().sum::<usize>())
-            .sum();
+        let admitted: usize = (0..laps).map(|_| decide(late) + decide(early)).sum();
         assert_eq!(admitted, laps * keys.len());
         started.elapsed().as_nanos() as f64 / admitted as f64
     };
@@ -56,11 +78,11 @@ fn time<K: Sync>(keys: &[K], threads: usize, decide: &(impl Fn(&K) -> bool + Syn
 fn rows<K, P>(kind: &str, template: &str, target: f64, key: fn(u32) -> K, peer: impl Fn(u32) -> P)
 where
     K: KeyValue + Sync,
-    P: Fn(&K) -> bool + Sync,
+    P: Decide<K>,
 {
-    for decide in [&ours(template, 5, 2) as &dyn Fn(&K) -> bool, &peer(5)] {
+    for decide in [&ours(template, 5, 2) as &dyn Decide<K>, &peer(5)] {
         assert_eq!(
-            (0..40).filter(|call| decide(&key(call % 2))).count(),
+            decide(&(0..40).map(|call| key(call % 2)).collect::<Vec<_>>()),
             10,
             "a contestant does not enforce its limit"
         );
@@ -94,9 +116,6 @@ where
 
 pub(crate) fn run() {
     report::header();
-    rows("address", "<ip>", 0.5, address, |max| {
-        let limiter = RateLimiter::keyed(quota(max));
-        move |address| limiter.check_key(address).is_ok()
-    });
+    rows("address", "<ip>", 0.5, address, peer_by_address);
     rows("e-mail", "reset:<email>", 0.4, email, peer_by_email);
 }

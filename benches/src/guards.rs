@@ -1,6 +1,6 @@
 //! The time that a guard or the attribute adds to a request, beside actix-governor and governor.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{cell::RefCell, num::NonZeroU32, time::Duration};
 
 use actix_governor::{Governor, GovernorConfigBuilder, PeerIpKeyExtractor};
 use actix_web::{
@@ -19,10 +19,10 @@ use ratelimit_actix::{RateLimit, Rule, rate_limit};
 
 use crate::{
     report::{self, Target},
-    requests::{PLENTY, Timed, from, limiter, ok},
+    requests::{PLENTY, Timed, from, from_ipv6, limiter, ok},
 };
 
-const ROUNDS: usize = 21;
+const ROUNDS: usize = 41;
 
 /// A limit with as many digits as real ones have. No client reaches it within its window.
 const USUAL: u32 = 2000;
@@ -39,68 +39,60 @@ fn peer_config(max: u32) -> GovernorConfigBuilder<PeerIpKeyExtractor, NoOpMiddle
     GovernorConfigBuilder::default().const_period(window(max) / max).const_burst_size(max)
 }
 
-fn peer(max: u32) -> Governor<PeerIpKeyExtractor, NoOpMiddleware> {
-    Governor::new(&peer_config(max).finish().unwrap())
+fn peer(max: u32) -> impl Fn() -> Governor<PeerIpKeyExtractor, NoOpMiddleware> {
+    let config = peer_config(max).finish().unwrap();
+    move || Governor::new(&config)
 }
 
-fn peer_with_headers(max: u32) -> Governor<PeerIpKeyExtractor, StateInformationMiddleware> {
-    Governor::new(&peer_config(max).use_headers().finish().unwrap())
+fn peer_with_headers(max: u32) -> impl Fn() -> Governor<PeerIpKeyExtractor, StateInformationMiddleware> {
+    let config = peer_config(max).use_headers().finish().unwrap();
+    move || Governor::new(&config)
 }
 
-fn row(
-    work: &str,
-    target: f64,
-    bare: &Timed,
-    ours: impl Fn(u32) -> Timed,
-    peer: impl Fn(u32) -> Timed,
+/// `ours` and `peer` take a limit, and give a maker of apps that share their counters. Where an app
+/// lands in memory moves its time by tens of nanoseconds, so each round makes new ones.
+fn row<A: Fn() -> Timed, B: Fn() -> Timed>(
+    (work, target, max): (&str, Target, u32),
+    bare: impl Fn() -> Timed,
+    ours: impl Fn(u32) -> A,
+    peer: impl Fn(u32) -> B,
     request: fn(u32) -> TestRequest,
 ) {
-    ours(5).assert_admits_five(request);
-    peer(5).assert_admits_five(request);
-    let (ours, peer) = (ours(USUAL), peer(USUAL));
-    report::compare(
-        work,
-        "ns",
-        Target::AtMost(target),
-        ROUNDS,
-        || ours.added(bare, true, request),
-        || peer.added(bare, true, request),
-    );
+    ours(5)().assert_admits_five(request);
+    peer(5)().assert_admits_five(request);
+    let (ours, peer, kept) = (ours(max), peer(max), RefCell::new(Vec::new()));
+    let added = |make: &dyn Fn() -> Timed| {
+        let (app, bare) = (make(), bare());
+        let time = app.added(&bare, true, request);
+        kept.borrow_mut().push((app, bare));
+        time
+    };
+    report::compare(work, "ns", target, ROUNDS, || added(&ours), || added(&peer));
 }
 
 pub(crate) fn run() {
     report::header();
     let app = || App::new().route("/", web::get().to(ok));
-    let limited = || app().app_data(limiter().build().unwrap());
-    let bare = Timed::new(app());
-    let ours = |headers| move |max| Timed::new(limited().wrap(guard(&format!("app-{max}"), max, headers)));
-    row(
-        "Guard, `headers = false`; actix-governor",
-        0.5,
-        &bare,
-        ours(false),
-        |max| Timed::new(app().wrap(peer(max))),
-        from,
-    );
-    row(
-        "Guard with headers; actix-governor",
-        0.5,
-        &bare,
-        ours(true),
-        |max| Timed::new(app().wrap(peer_with_headers(max))),
-        from,
-    );
-
-    let (large, large_peer) = (ours(true)(PLENTY), Timed::new(app().wrap(peer_with_headers(PLENTY))));
-    let work = "Guard with ten-digit headers; actix-governor";
-    report::compare(
-        work,
-        "ns",
-        Target::None,
-        ROUNDS,
-        || large.added(&bare, true, from),
-        || large_peer.added(&bare, true, from),
-    );
+    let bare = || Timed::new(app());
+    let ours = |headers| {
+        move |max| {
+            let (limiter, guard) = (limiter().build().unwrap(), guard(&format!("app-{max}"), max, headers));
+            move || Timed::new(app().app_data(limiter.clone()).wrap(guard.clone()))
+        }
+    };
+    let plain = |max| {
+        let peer = peer(max);
+        move || Timed::new(app().wrap(peer()))
+    };
+    let with_headers = |max| {
+        let peer = peer_with_headers(max);
+        move || Timed::new(app().wrap(peer()))
+    };
+    let half = Target::AtMost(0.5);
+    row(("Guard, `headers = false`; actix-governor", half, USUAL), bare, ours(false), plain, from);
+    row(("Guard with headers; actix-governor", half, USUAL), bare, ours(true), with_headers, from);
+    row(("Guard with ten-digit headers; actix-governor", Target::None, PLENTY), bare, ours(true), with_headers, from);
+    row(("Guard with headers, IPv6; actix-governor", Target::None, USUAL), bare, ours(true), with_headers, from_ipv6);
 
     three_layers();
     attribute();
@@ -108,24 +100,24 @@ pub(crate) fn run() {
 
 fn three_layers() {
     let resource = || web::resource("/").to(ok);
-    let bare = Timed::new(App::new().service(web::scope("").service(resource())));
-    let ours =
-        |max: u32| {
-            let scope = web::scope("")
-                .wrap(guard(&format!("scope-{max}"), max * 2, true))
-                .service(resource().wrap(guard(&format!("resource-{max}"), max, true)));
-            Timed::new(
-                App::new()
-                    .app_data(limiter().build().unwrap())
-                    .wrap(guard(&format!("app-{max}"), max * 4, true))
-                    .service(scope),
-            )
-        };
-    let peer = |max: u32| {
-        let scope = web::scope("").wrap(peer(max * 2)).service(resource().wrap(peer_with_headers(max)));
-        Timed::new(App::new().wrap(peer(max * 4)).service(scope))
+    let bare = || Timed::new(App::new().service(web::scope("").service(resource())));
+    let ours = |max: u32| {
+        let limiter = limiter().build().unwrap();
+        move || {
+            let layer = |name: &str, times: u32| guard(&format!("{name}-{max}"), max * times, true);
+            let scope = web::scope("").wrap(layer("scope", 2)).service(resource().wrap(layer("resource", 1)));
+            Timed::new(App::new().app_data(limiter.clone()).wrap(layer("app", 4)).service(scope))
+        }
     };
-    row("Three layers with headers; actix-governor", 0.4, &bare, ours, peer, from);
+    let peer = |max: u32| {
+        let (outer, middle, inner) = (peer(max * 4), peer(max * 2), peer_with_headers(max));
+        move || {
+            Timed::new(
+                App::new().wrap(outer()).service(web::scope("").wrap(middle()).service(resource().wrap(inner()))),
+            )
+        }
+    };
+    row(("Three layers with headers; actix-governor", Target::AtMost(0.4), USUAL), bare, ours, peer, from);
 }
 
 #[derive(serde::Deserialize)]
@@ -171,20 +163,20 @@ async fn by_hand(body: Json<Reset>, limiter: Data<Keyed>) -> HttpResponse {
 }
 
 fn attribute() {
-    let bare = Timed::new(App::new().route("/", web::to(unlimited)));
+    let bare = || Timed::new(App::new().route("/", web::to(unlimited)));
     let ours = |max| {
-        Timed::new(
-            App::new()
-                .app_data(limiter().build().unwrap())
-                .route("/", if max == 5 { web::to(five) } else { web::to(usual) }),
-        )
+        let limiter = limiter().build().unwrap();
+        move || {
+            Timed::new(
+                App::new().app_data(limiter.clone()).route("/", if max == 5 { web::to(five) } else { web::to(usual) }),
+            )
+        }
     };
     let peer = |max| {
-        let limiter: Keyed = RateLimiter::keyed(
-            Quota::with_period(window(max) / max).unwrap().allow_burst(NonZeroU32::new(max).unwrap()),
-        )
-        .with_middleware();
-        Timed::new(App::new().app_data(Data::new(limiter)).route("/", web::to(by_hand)))
+        let quota = Quota::with_period(window(max) / max).unwrap().allow_burst(NonZeroU32::new(max).unwrap());
+        let limiter: Data<Keyed> = Data::new(RateLimiter::keyed(quota).with_middleware());
+        move || Timed::new(App::new().app_data(limiter.clone()).route("/", web::to(by_hand)))
     };
-    row("Attribute, `<body.email>`; governor in the handler", 0.5, &bare, ours, peer, reset_request);
+    let work = "Attribute, `<body.email>`; governor in the handler";
+    row((work, Target::AtMost(0.5), USUAL), bare, ours, peer, reset_request);
 }

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use ratelimit_actix::{FakeClock, Limiter, MemoryStore, rule};
 
 use crate::{
-    decisions::{email, ours, peer_by_email},
+    decisions::{Decide, email, ours, peer_by_email},
     harness::process::{output, resident_bytes, wait_until},
     report::{self, Target},
 };
@@ -21,11 +21,11 @@ pub(crate) fn measure_if_child() -> bool {
     let Ok(task) = std::env::var(CHILD) else { return false };
     let [is_ours, keys, hits]: [u32; 3] =
         task.split(' ').map(|word| word.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap();
-    let decide: Box<dyn Fn(&String) -> bool> =
+    let decide: Box<dyn Decide<String>> =
         if is_ours == 1 { Box::new(ours("reset:<email>", 5, keys)) } else { Box::new(peer_by_email(5)) };
-    assert_eq!((0..20).filter(|_| decide(&email(0))).count(), 5);
+    assert_eq!(decide(&vec![email(0); 20]), 5);
     let before = resident_bytes(std::process::id());
-    assert!((0..hits).all(|_| (1..keys).all(|client| decide(&email(client)))));
+    assert!((0..hits).all(|_| (1..keys).all(|client| decide(&[email(client)]) == 1)));
     println!("{}", (resident_bytes(std::process::id()) - before) as f64 / f64::from(keys));
     true
 }

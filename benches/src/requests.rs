@@ -46,6 +46,11 @@ pub(crate) fn from(client: u32) -> TestRequest {
     TestRequest::default().peer_addr(SocketAddr::new(address(client), 4000))
 }
 
+/// Each client has a /48 of its own.
+pub(crate) fn from_ipv6(client: u32) -> TestRequest {
+    TestRequest::default().peer_addr(SocketAddr::new([0x2001, 0xdb8, client as u16, 0, 0, 0, 0, 1].into(), 4000))
+}
+
 /// Serves the requests in turn, and returns the time that took and how many were admitted.
 type Serve = dyn Fn(Vec<Request>) -> (Duration, usize);
 

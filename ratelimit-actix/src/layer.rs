@@ -3,18 +3,15 @@
 use actix_web::{HttpRequest, HttpResponse};
 use ratelimit_core::{
     Rule, Value,
-    adapter::{Claim, Refusal, Setting},
-    grammar::Placeholder,
+    adapter::{Claim, Routine, Setting},
+    grammar::{
+        Placeholder,
+        item::{COST, MAX, WHEN},
+    },
 };
 use smallvec::SmallVec;
 
 use crate::{Limiter, Rejection, request_key::Reader, tally::Tally};
-
-/// The items of a rule, after its placeholders, that a handler's arguments can give. The macro
-/// numbers them alike.
-const MAX: u32 = 0xfd;
-const COST: u32 = 0xfe;
-const WHEN: u32 = 0xff;
 
 /// What is left of a check that did not admit at once. It is one word, to return in a register.
 pub(crate) struct Pending(Box<Result<SmallVec<[Claim; 1]>, Rejection>>);
@@ -50,30 +47,56 @@ impl Reader<'_> {
         arguments: impl Fn(u32) -> Value<'v> + Copy,
         tally: &mut Tally,
     ) -> Option<Pending> {
-        let (limiter, engine) = (self.limiter, self.limiter.engine());
+        let engine = self.limiter.engine();
         let (base, rule) = rules.next()?;
-        let second = rules.next();
-        if second.is_some() || !engine.is_synchronous() {
-            let rules = &mut [(base, rule)].into_iter().chain(second).chain(rules);
-            return self
-                .check_batch(rules, &arguments, tally)
-                .unwrap_or_else(|rejection| Some(Pending::refusal(rejection)));
+        let (second, argument) = (rules.next(), move |item| arguments(base | item));
+        if second.is_none()
+            && let Some(routine) = engine.routine(rule)
+        {
+            return self.check_routine(rule, routine, argument, tally);
         }
-        self.with_claim(
-            rule,
-            |item| arguments(base | item),
-            tally,
-            #[inline(always)]
-            |claim, tally| {
-                let ruling = engine.charge_one_now(&claim);
-                tally.record(limiter, &claim, &ruling);
-                claim.conclude(&ruling)
-            },
-        )
-        .err()
-        .map(Pending::refusal)
+        if second.is_none() && engine.is_synchronous() {
+            return self.check_one(rule, &argument, tally);
+        }
+        let rules = &mut [(base, rule)].into_iter().chain(second).chain(rules);
+        self.check_batch(rules, &arguments, tally).unwrap_or_else(|rejection| Some(Pending::refusal(rejection)))
     }
 
+    #[inline(always)]
+    fn check_routine<'v>(
+        &self,
+        rule: &Rule,
+        routine: Routine<'_>,
+        argument: impl Fn(u32) -> Value<'v>,
+        tally: &mut Tally,
+    ) -> Option<Pending> {
+        let limiter = self.limiter;
+        let counter = match self.counter(rule, argument, &mut tally.lacked_identity) {
+            Ok(counter) => counter?,
+            Err(placeholder) => return without_key(limiter, rule, placeholder).err().map(Pending::refusal),
+        };
+        let Some(admission) = limiter.engine().admit(routine, counter) else {
+            return self.charge_one(&routine.claim(counter), tally).err().map(Pending::refusal);
+        };
+        tally.show(limiter, &routine.claim(counter), &admission.into());
+        None
+    }
+
+    #[inline(never)]
+    fn check_one<'v>(&self, rule: &Rule, argument: &dyn Fn(u32) -> Value<'v>, tally: &mut Tally) -> Option<Pending> {
+        self.with_claim(rule, argument, tally, |claim, tally| self.charge_one(&claim, tally))
+            .err()
+            .map(Pending::refusal)
+    }
+
+    #[inline(never)]
+    fn charge_one(&self, claim: &Claim, tally: &mut Tally) -> Result<(), Rejection> {
+        let ruling = self.limiter.engine().charge_one_now(claim);
+        tally.record(self.limiter, claim, &ruling);
+        claim.conclude(&ruling).map_err(|refusal| Rejection::refused(self.limiter, refusal))
+    }
+
+    #[inline(never)]
     fn check_batch<'r, 'v>(
         &self,
         rules: &mut dyn Iterator<Item = (u32, &'r Rule)>,
@@ -107,7 +130,7 @@ impl Reader<'_> {
         rule: &Rule,
         argument: impl Fn(u32) -> Value<'v>,
         tally: &mut Tally,
-        then: impl FnOnce(Claim, &mut Tally) -> Result<(), Refusal>,
+        then: impl FnOnce(Claim, &mut Tally) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
         let (limiter, engine) = (self.limiter, self.limiter.engine());
         if !engine.is_enabled(rule) || self.amount(rule, &rule.when, || argument(WHEN))? == 0 {
@@ -121,8 +144,11 @@ impl Reader<'_> {
         let (max, cost) =
             (self.amount(rule, &rule.max, || argument(MAX))?, self.amount(rule, &rule.cost, || argument(COST))?);
         let claim = engine.claim(rule, counter, max, cost);
-        let decision = if claim.can_fit() { then(claim, tally) } else { claim.refuse(None) };
-        decision.map_err(|refusal| Rejection::refused(limiter, refusal))
+        if claim.can_fit() {
+            then(claim, tally)
+        } else {
+            claim.refuse(None).map_err(|refusal| Rejection::refused(limiter, refusal))
+        }
     }
 
     #[inline(always)]

@@ -20,6 +20,8 @@ use crate::{
 /// The store is probed several times in this span.
 const RETRY_AFTER_OUTAGE: Duration = Duration::from_secs(1);
 
+const USUAL_BODY_BYTES: usize = 192;
+
 /// Why a request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -102,7 +104,9 @@ impl Rejection {
 
     /// The default response, for an `on_reject` that changes only some refusals.
     pub fn default_response(&self) -> HttpResponse {
-        let body = serde_json::to_vec(&self.problem()).unwrap_or_default();
+        let mut body = Vec::with_capacity(USUAL_BODY_BYTES);
+        // Neither these fields nor a `Vec` can fail.
+        drop(serde_json::to_writer(&mut body, &self.problem()));
         let mut response = HttpResponse::with_body(self.status(), BoxBody::new(body));
         response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/problem+json") });
         response

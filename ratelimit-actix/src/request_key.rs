@@ -34,24 +34,38 @@ impl Reader<'_> {
         argument: impl Fn(u32) -> Value<'v>,
         lacked_identity: &mut bool,
     ) -> Result<Option<Counter>, &'static Placeholder> {
-        let (limiter, engine) = (self.limiter, self.limiter.engine());
-        let is_one_address = match rule.key().only_source() {
-            Some(Source::Ip) => true,
-            Some(Source::Client) if limiter.has_no_identity(self.request) => {
-                *lacked_identity = true;
-                true
+        let limiter = self.limiter;
+        if let [placeholder] = rule.key().placeholders() {
+            let is_address = match &placeholder.source {
+                Source::Client if limiter.has_no_identity(self.request) => {
+                    *lacked_identity = true;
+                    true
+                }
+                source => matches!(source, Source::Ip),
+            };
+            if is_address && let Some(address) = limiter.address(self.request) {
+                return Ok(limiter.counter_of_address(rule, address));
             }
-            _ => false,
-        };
-        if is_one_address && let Some(address) = limiter.address(self.request) {
-            return Ok((!limiter.exempts(Some(address))).then(
-                #[inline(always)]
-                || engine.counter_of_address(rule, address),
-            ));
+            if let Some(counter) = self.counter_of_text(placeholder, &argument) {
+                return Ok(Some(counter));
+            }
         }
-        let mut key = engine.key();
+        let mut key = limiter.engine().key();
         self.fill(&mut key, rule, &argument, lacked_identity)?;
-        Ok((!limiter.exempts(key.counted_address())).then(|| engine.counter(rule, &key)))
+        Ok(limiter.counter_of_key(rule, &key))
+    }
+
+    #[inline(always)]
+    fn counter_of_text<'v>(&self, placeholder: &Placeholder, argument: impl Fn(u32) -> Value<'v>) -> Option<Counter> {
+        let text = match &placeholder.source {
+            Source::Header(name) => self.request.headers().get(name.as_str())?.as_bytes(),
+            Source::Body(_) | Source::Argument(_) => match argument(0) {
+                Value::Text(text) => text.as_bytes(),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        self.limiter.engine().counter_of_text(placeholder, text)
     }
 
     fn fill<'v>(

@@ -52,6 +52,11 @@ impl Tally {
         {
             return self.hold(limiter, ticket, *verdict);
         }
+        self.show(limiter, claim, verdict);
+    }
+
+    #[inline(always)]
+    pub(crate) fn show(&mut self, limiter: &Limiter, claim: &Claim, verdict: &Verdict) {
         self.stamp.add(limiter.header_style(), claim, verdict);
     }
 

@@ -60,7 +60,12 @@ impl Default for FakeClock {
 /// The process's monotonic clock, or a fake.
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
-    Monotonic { counter: quanta::Clock, start: u64 },
+    /// `scale` is microseconds for each 2^64 ticks, so that a reading takes one multiplication.
+    Monotonic {
+        counter: quanta::Clock,
+        start: u64,
+        scale: u64,
+    },
     Fake(FakeClock),
 }
 
@@ -68,7 +73,8 @@ impl Clock {
     pub(crate) fn monotonic() -> &'static Self {
         static CLOCK: LazyLock<Clock> = LazyLock::new(|| {
             let counter = quanta::Clock::new();
-            Clock::Monotonic { start: counter.raw(), counter }
+            let scale = (u128::from(counter.delta_as_nanos(0, 1 << 48)) << 16) / 1000;
+            Clock::Monotonic { start: counter.raw(), scale: scale.try_into().unwrap_or(u64::MAX), counter }
         });
         &CLOCK
     }
@@ -76,7 +82,9 @@ impl Clock {
     #[inline(always)]
     pub(crate) fn now(&self) -> Micros {
         match self {
-            Self::Monotonic { counter, start } => counter.delta_as_nanos(*start, counter.raw()) / 1000,
+            Self::Monotonic { counter, start, scale } => {
+                ((u128::from(counter.raw().saturating_sub(*start)) * u128::from(*scale)) >> 64) as Micros
+            }
             Self::Fake(clock) => clock.now(),
         }
     }

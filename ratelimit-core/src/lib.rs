@@ -47,7 +47,8 @@ with_engine! {
         pub use inventory;
 
         pub use crate::{
-            engine::{Claim, Counter, Engine, EngineConfig, Refusal, Ruling, Ticket},
+            algorithm::Admission,
+            engine::{Claim, Counter, Engine, EngineConfig, Refusal, Routine, RoutineTicket, Ruling, Ticket},
             key::{Address, BadValue, Key},
             rule::{Declared, Integer, Setting, Site, Slot, Spec, SpecSpan, check_attributes},
         };

@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use ratelimit_core::grammar::{self, Placeholder, Source, Template};
+use ratelimit_core::grammar::{self, Placeholder, Source, Template, item};
 use syn::{Ident, Index, Member, Pat, Result, ext::IdentExt, spanned::Spanned};
 
 use crate::{
@@ -31,7 +31,7 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn add_layer(&mut self, layer: u32, rules: &[Options], scope: &TokenStream) -> Result<()> {
         for (index, rule) in (0..).zip(rules) {
-            let base = layer << 16 | index << 8;
+            let base = item::base(layer, index);
             for (position, placeholder) in (0..).zip(rule.key.placeholders()) {
                 if let Some(value) = self.placeholder(rule, placeholder)? {
                     self.arms.push((base | position, value));
@@ -54,11 +54,10 @@ impl<'a> Reader<'a> {
                     used.iter().map(|(_, name)| name.clone()).collect(),
                 );
                 self.read.extend(used);
-                // The runtime numbers these items alike.
                 let item = match option {
-                    "max" => 0xfd,
-                    "cost" => 0xfe,
-                    _ => 0xff,
+                    "max" => item::MAX,
+                    "cost" => item::COST,
+                    _ => item::WHEN,
                 };
                 self.arms.push((base | item, quote!(::ratelimit_actix::__private::supplied(#number))));
             }

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use actix_web::{App, HttpRequest, web};
-use ratelimit_actix::{Identity, Limiter, Outcome, RateLimit, Reason, Rejection, rule};
+use ratelimit_actix::{Algorithm, Identity, Limiter, Outcome, Permit, RateLimit, Reason, Rejection, Rule, rule};
 
 use crate::{
     guarded,
@@ -111,4 +111,60 @@ async fn closures_need_the_request_or_a_value_in_their_place() {
     assert_eq!(limiter.check(&rule, ()).await.unwrap_err().reason(), Reason::Misconfigured);
     assert_eq!(limiter.check(&rule, ()).request(&get("/four").to_http_request()).await.unwrap().remaining(), Some(4));
     assert_eq!(limiter.check(&rule, ()).max(10).cost(3).await.unwrap().remaining(), Some(6));
+}
+
+/// Plain text takes a short way to its counter, and a value that prints takes the full one.
+#[actix_web::test]
+async fn text_has_one_counter_whether_it_is_a_string_or_prints_as_one() {
+    let (limiter, mut rng) = (Limiter::for_tests().0, fastrand::Rng::with_seed(1));
+    let folded = rule!(name = "text-folded", key = "<text>", max = 9, window = "1h");
+    let exact = rule!(name = "text-exact", key = "<text|exact>", max = 9, window = "1h");
+    let remaining = |permit: Result<Permit<'_>, Rejection>| permit.unwrap().remaining().unwrap();
+    for length in 2..300 {
+        // The neighbours of both ranges of letters must stay as they are.
+        let mut text: String = (1..length).map(|_| char::from(rng.choice(*b"@AMZ[`amz{ 0\0").unwrap())).collect();
+        text.insert(0, 'Q');
+        if length % 5 == 0 {
+            text.insert(rng.usize(1..length), 'É');
+        }
+        for rule in [&folded, &exact] {
+            assert_eq!(remaining(limiter.check(rule, &text).await), 8, "{text:?}");
+            assert_eq!(remaining(limiter.check(rule, format_args!("{text}")).await), 7, "{text:?}");
+        }
+        assert_eq!(remaining(limiter.check(&folded, text.to_lowercase()).await), 6, "{text:?}");
+        assert_eq!(remaining(limiter.check(&exact, text.to_lowercase()).await), 8, "{text:?}");
+        for (sign, other) in [('@', "`"), ('[', "{")].into_iter().filter(|(sign, _)| text.contains(*sign)) {
+            assert_eq!(remaining(limiter.check(&folded, text.replace(sign, other)).await), 8, "{text:?}");
+        }
+    }
+}
+
+/// A rule with fixed numbers takes a short way through the store, unless the call gives a number.
+#[actix_web::test]
+async fn a_call_that_repeats_its_rules_cost_is_decided_and_refunded_as_one_that_does_not() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    for algorithm in [Algorithm::Sliding, Algorithm::Log, Algorithm::Fixed, Algorithm::Bucket] {
+        for (max, cost, blocks) in [(1, 1, false), (5, 1, false), (7, 2, true), (40, 3, false)] {
+            let (limiter, clock) = Limiter::for_tests();
+            let rule = Rule::builder(format!("twins-{algorithm}")).key("<id>").algorithm(algorithm).window("1m");
+            let rule = if blocks { rule.block("90s") } else { rule }.max(max).cost(cost).build().unwrap();
+            let (mut permits, mut refusals) = (Vec::new(), 0);
+            for step in 0..2000 {
+                clock.advance(Duration::from_millis(if rng.u8(..100) == 0 { 60_000 } else { rng.u64(..3000) }));
+                let twins = [limiter.check(&rule, "a").await, limiter.check(&rule, "b").cost(cost).await];
+                let [short, full] =
+                    twins.each_ref().map(|it| it.as_ref().map(Permit::remaining).map_err(Rejection::retry_after));
+                assert_eq!(short, full, "{algorithm}, max {max}, step {step}");
+                refusals += usize::from(short.is_err());
+                permits.extend(twins.into_iter().flatten().map(Permit::into_owned));
+                if rng.u8(..5) == 0 && permits.len() >= 8 {
+                    let first = permits.len() - 2 * rng.usize(1..=4);
+                    for permit in permits.drain(first..first + 2) {
+                        permit.refund().await.unwrap();
+                    }
+                }
+            }
+            assert!((1..2000).contains(&refusals), "{algorithm}, max {max}");
+        }
+    }
 }

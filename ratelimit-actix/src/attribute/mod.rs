@@ -10,7 +10,7 @@ use std::{
 };
 
 use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, dev::Payload};
-use ratelimit_core::{Value, adapter::Site};
+use ratelimit_core::{Value, adapter::Site, grammar::item};
 
 use crate::{
     Limiter, Rejection,
@@ -30,7 +30,7 @@ pub trait Controller {
 /// The site of a handler that has only its controller's rules.
 pub static NO_RULES: Site = Site::new(&[], "", None);
 
-/// Reads one item from the extracted arguments: `layer << 16 | rule << 8 | item`.
+/// Reads one item from the extracted arguments, by its number in `grammar::item`.
 type Read<Early> = for<'a> fn(&'a Early, u32) -> Value<'a>;
 
 /// The `read` of a handler whose rules name no argument.
@@ -168,7 +168,7 @@ impl Visit {
         let numbered = (0..).zip(rules).zip(site.specs());
         let rules = numbered
             .filter(|(_, spec)| spec.needs_arguments == arguments.is_some())
-            .map(|((index, rule), _)| ((layer as u32) << 16 | index << 8, rule));
+            .map(|((index, rule), _)| (item::base(layer as u32, index), rule));
         let read = |item| arguments.map_or(Value::Missing, |arguments| arguments(item));
         Reader { limiter, request, routes: None }.check(rules, read, &mut self.tally)
     }

@@ -88,7 +88,7 @@ where
         tally.settle(outcome(&result)).await;
     }
     leave(&mut result, &mut tally);
-    result.map(ServiceResponse::map_into_boxed_body)
+    unless_already(result, |result| result.map(ServiceResponse::map_into_boxed_body))
 }
 
 fn outcome<B>(result: &Result<ServiceResponse<B>, Error>) -> Outcome {

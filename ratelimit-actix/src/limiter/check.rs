@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    hint::cold_path,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -9,14 +10,14 @@ use std::{
 use actix_web::HttpRequest;
 use ratelimit_core::{
     Amount, KeyValues, Rule, Value,
-    adapter::{Claim, Counter, Refusal, Ruling},
+    adapter::{Claim, Counter, Refusal, Ruling, Ticket},
     grammar::Source,
 };
 
-use super::{Limiter, Permit};
+use super::{Limiter, Permit, permit::Grant};
 use crate::{Rejection, headers::Stamp};
 
-type Decision<'l> = Result<Permit<'l>, Rejection>;
+type Decision<'l> = Result<Grant<'l>, Rejection>;
 
 impl Limiter {
     /// Charges a rule from code: a GraphQL resolver, a websocket message or a job.
@@ -40,49 +41,50 @@ impl Limiter {
     /// ```
     #[inline(always)]
     pub fn check<'l, 'r, V: KeyValues>(&'l self, rule: &'r Rule, values: V) -> Check<'l, 'r, V> {
-        Check { values, call: Call { limiter: self, rule, max: None, cost: None, when: None, asking: None } }
+        Check { limiter: self, rule, values, given: None, asking: None }
     }
 }
 
 /// A direct call that has not been decided yet. See [`Limiter::check`].
 #[must_use = "nothing is checked or charged until this is awaited"]
 pub struct Check<'l, 'r, V> {
-    values: V,
-    call: Call<'l, 'r>,
-}
-
-/// The part of a [`Check`] that is not generic.
-struct Call<'l, 'r> {
     limiter: &'l Limiter,
     rule: &'r Rule,
+    values: V,
+    given: Option<Given>,
+    asking: Option<Pin<Box<dyn Future<Output = Decision<'l>> + Send + 'l>>>,
+}
+
+/// The numbers that a call has in place of its rule's.
+#[derive(Clone, Copy, Default)]
+struct Given {
     max: Option<i64>,
     cost: Option<i64>,
     when: Option<i64>,
-    asking: Option<Pin<Box<dyn Future<Output = Decision<'l>> + Send + 'l>>>,
 }
 
 impl<V> Check<'_, '_, V> {
     /// This call's allowance, in place of the rule's.
     #[inline]
     pub fn max(mut self, max: impl Amount) -> Self {
-        self.call.max = Some(max.amount());
+        self.given.get_or_insert_default().max = Some(max.amount());
         self
     }
 
     /// This call's weight, in place of the rule's.
     #[inline]
     pub fn cost(mut self, cost: impl Amount) -> Self {
-        self.call.cost = Some(cost.amount());
+        self.given.get_or_insert_default().cost = Some(cost.amount());
         self
     }
 
     /// The request for the rule's closures. They run now, so the future stays `Send`.
     pub fn request(mut self, request: &HttpRequest) -> Self {
-        let call = &mut self.call;
-        call.when = call.rule.when.get(request);
-        if call.when != Some(0) {
-            call.max = call.max.or_else(|| call.rule.max.get(request));
-            call.cost = call.cost.or_else(|| call.rule.cost.get(request));
+        let (rule, given) = (self.rule, self.given.get_or_insert_default());
+        given.when = rule.when.get(request);
+        if given.when != Some(0) {
+            given.max = given.max.or_else(|| rule.max.get(request));
+            given.cost = given.cost.or_else(|| rule.cost.get(request));
         }
         self
     }
@@ -92,61 +94,52 @@ impl<V> Check<'_, '_, V> {
 impl<V> Unpin for Check<'_, '_, V> {}
 
 impl<'l, V: KeyValues> Future for Check<'l, '_, V> {
-    type Output = Decision<'l>;
+    type Output = Result<Permit<'l>, Rejection>;
 
-    #[inline]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Decision<'l>> {
-        let Self { values, call } = self.get_mut();
-        let (limiter, rule, engine) = (call.limiter, call.rule, call.limiter.engine());
-        if let Some(asking) = &mut call.asking {
-            return asking.as_mut().poll(context);
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let check = self.get_mut();
+        let (limiter, engine) = (check.limiter, check.limiter.engine());
+        if check.given.is_none()
+            && let Some(routine) = engine.routine(check.rule)
+            && let Some(counter) = check.lone_counter()
+            && let Some(admission) = engine.admit(routine, counter)
+        {
+            let remaining = routine.terms.capacity - admission.used;
+            return Poll::Ready(Ok(Permit::routine(limiter, routine.ticket(counter, &admission), remaining)));
         }
-        let when = call.when.or_else(|| rule.when.get(&()));
-        if when == Some(0) || !engine.is_enabled(rule) {
-            return call.uncounted(Ok(()));
-        }
-        let mut given = values.values();
-
-        let address = match (given.len(), given.next()) {
-            (1, Some(Value::Address(address)))
-                if matches!(rule.key().only_source(), Some(Source::Ip | Source::Client)) =>
-            {
-                Some(address.into())
-            }
-            _ => None,
-        };
-        let counter = match address {
-            Some(address) if !limiter.exempts(Some(address)) => engine.counter_of_address(rule, address),
-            _ => {
-                let mut key = engine.key();
-                match engine.fill(&mut key, rule, values) {
-                    Ok(()) if limiter.exempts(key.counted_address()) => return call.uncounted(Ok(())),
-                    Ok(()) => engine.counter(rule, &key),
-                    Err(error) => {
-                        return call.uncounted(
-                            Rejection::misconfigured(limiter, rule.name(), error.to_string()).unless_shadow(rule),
-                        );
-                    }
-                }
-            }
-        };
-        call.decide(counter, when.is_some(), context)
+        cold_path();
+        check.poll_in_full(context).map_ok(Grant::into_permit)
     }
 }
 
-impl<'l> Call<'l, '_> {
+impl<'l, V: KeyValues> Check<'l, '_, V> {
+    /// The counter, if the key is one value that needs no [`Key`](ratelimit_core::adapter::Key).
     #[inline(always)]
-    fn decide(&mut self, counter: Counter, knows_when: bool, context: &mut Context<'_>) -> Poll<Decision<'l>> {
-        let (limiter, rule, engine) = (self.limiter, self.rule, self.limiter.engine());
-        let (true, Some(max), Some(cost)) =
-            (knows_when, self.max.or_else(|| rule.max.get(&())), self.cost.or_else(|| rule.cost.get(&())))
-        else {
-            return self.uncounted(Rejection::needs_request(limiter, rule).unless_shadow(rule));
-        };
-        let claim = engine.claim(rule, counter, max, cost);
-        if !claim.can_fit() {
-            return self.uncounted(claim.refuse(None).map_err(|refusal| Rejection::refused(limiter, refusal)));
+    fn lone_counter(&self) -> Option<Counter> {
+        let (mut values, engine) = (self.values.values(), self.limiter.engine());
+        let ([placeholder], 1) = (self.rule.key().placeholders(), values.len()) else { return None };
+        match values.next()? {
+            Value::Address(address) if matches!(placeholder.source, Source::Ip | Source::Client) => {
+                self.limiter.counter_of_address(self.rule, address.into())
+            }
+            Value::Text(text) => engine.counter_of_text(placeholder, text.as_bytes()),
+            _ => None,
         }
+    }
+
+    #[inline(never)]
+    fn poll_in_full(&mut self, context: &mut Context<'_>) -> Poll<Decision<'l>> {
+        if let Some(asking) = &mut self.asking {
+            return asking.as_mut().poll(context);
+        }
+        let (limiter, engine) = (self.limiter, self.limiter.engine());
+        let claim = match self.claim() {
+            Ok(Some(claim)) if claim.can_fit() => claim,
+            Ok(Some(claim)) => return uncounted(claim.refuse(None).map_err(|it| Rejection::refused(limiter, it))),
+            Ok(None) => return uncounted(Ok(())),
+            Err(mistake) => return uncounted(mistake.unless_shadow(self.rule)),
+        };
         if !engine.is_synchronous() {
             return self.asking.insert(Box::pin(ask(limiter, claim))).as_mut().poll(context);
         }
@@ -154,9 +147,34 @@ impl<'l> Call<'l, '_> {
         Poll::Ready(conclude(limiter, &claim, &ruling, claim.conclude(&ruling)))
     }
 
-    fn uncounted(&self, passed: Result<(), Rejection>) -> Poll<Decision<'l>> {
-        Poll::Ready(passed.map(|()| Permit::uncounted(self.limiter)))
+    /// What the call asks of the rule, if the rule applies to it.
+    #[inline(always)]
+    fn claim(&self) -> Result<Option<Claim>, Rejection> {
+        let (limiter, rule, engine, given) =
+            (self.limiter, self.rule, self.limiter.engine(), self.given.unwrap_or_default());
+        let when = given.when.or_else(|| rule.when.get(&()));
+        if when == Some(0) || !engine.is_enabled(rule) {
+            return Ok(None);
+        }
+        let counter = match self.lone_counter() {
+            Some(counter) => counter,
+            None => {
+                let mut key = engine.key();
+                let filled = engine.fill(&mut key, rule, &self.values);
+                filled.map_err(|error| Rejection::misconfigured(limiter, rule.name(), error.to_string()))?;
+                let Some(counter) = limiter.counter_of_key(rule, &key) else { return Ok(None) };
+                counter
+            }
+        };
+        match (when, given.max.or_else(|| rule.max.get(&())), given.cost.or_else(|| rule.cost.get(&()))) {
+            (Some(_), Some(max), Some(cost)) => Ok(Some(engine.claim(rule, counter, max, cost))),
+            _ => Err(Rejection::needs_request(limiter, rule)),
+        }
     }
+}
+
+fn uncounted<'l>(passed: Result<(), Rejection>) -> Poll<Decision<'l>> {
+    Poll::Ready(passed.map(|()| Grant::default()))
 }
 
 async fn ask(limiter: &Limiter, claim: Claim) -> Decision<'_> {
@@ -164,14 +182,16 @@ async fn ask(limiter: &Limiter, claim: Claim) -> Decision<'_> {
     let decision = limiter.engine().decide(&[claim], |_, given| ruling = Some(given)).await;
     match ruling {
         Some(ruling) => conclude(limiter, &claim, &ruling, decision),
-        None => decision.map(|()| Permit::uncounted(limiter)).map_err(|refusal| Rejection::refused(limiter, refusal)),
+        None => decision.map(|()| Grant::default()).map_err(|refusal| Rejection::refused(limiter, refusal)),
     }
 }
 
 #[inline(always)]
 fn conclude<'l>(limiter: &'l Limiter, claim: &Claim, ruling: &Ruling, decision: Result<(), Refusal>) -> Decision<'l> {
     match decision {
-        Ok(()) => Ok(Permit::new(limiter, claim, ruling)),
+        Ok(()) => {
+            Ok(Grant::counted(limiter, Ticket::new(claim, ruling), ruling.verdict.remaining(claim.terms.capacity)))
+        }
         Err(refusal) => {
             let mut stamp = Stamp::default();
             stamp.add(limiter.header_style(), claim, &ruling.verdict);
@@ -182,6 +202,6 @@ fn conclude<'l>(limiter: &'l Limiter, claim: &Claim, ruling: &Ruling, decision: 
 
 impl<V> fmt::Debug for Check<'_, '_, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Check").field("rule", &self.call.rule.name()).finish_non_exhaustive()
+        f.debug_struct("Check").field("rule", &self.rule.name()).finish_non_exhaustive()
     }
 }

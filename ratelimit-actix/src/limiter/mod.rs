@@ -20,8 +20,8 @@ pub use check::Check;
 pub use operate::OperationError;
 pub use permit::Permit;
 use ratelimit_core::{
-    Client, FakeClock, Identity,
-    adapter::{Address, Engine},
+    Client, FakeClock, Identity, Rule,
+    adapter::{Address, Counter, Engine, Key},
 };
 
 use crate::{
@@ -130,8 +130,20 @@ impl Limiter {
         read(identity)
     }
 
+    /// The counter of a key that is this address alone, unless `allow` exempts it.
     #[inline(always)]
-    pub(crate) fn exempts(&self, address: Option<Address>) -> bool {
+    pub(crate) fn counter_of_address(&self, rule: &Rule, address: Address) -> Option<Counter> {
+        if self.exempts(Some(address)) { None } else { Some(self.engine().counter_of_address(rule, address)) }
+    }
+
+    /// The counter of any key, unless `allow` exempts it.
+    #[inline(always)]
+    pub(crate) fn counter_of_key(&self, rule: &Rule, key: &Key) -> Option<Counter> {
+        (!self.exempts(key.counted_address())).then(|| self.engine().counter(rule, key))
+    }
+
+    #[inline(always)]
+    fn exempts(&self, address: Option<Address>) -> bool {
         !self.0.allowed.is_empty() && address.is_some_and(|address| self.0.allowed.contains(address))
     }
 

@@ -3,17 +3,26 @@
 //! A token is `window` parts, and `rate` parts return every microsecond: nothing is rounded.
 
 use super::{Receipt, State, Terms};
-use crate::clock::{Micros, SECOND};
+use crate::{
+    clock::{Micros, SECOND},
+    grammar::Algorithm,
+};
 
 /// Caps a refill time at about a century, which keeps all times within 53 bits.
 pub(super) const LONGEST_REFILL: Micros = 3_200_000_000 * SECOND;
 
 impl State {
-    #[inline]
+    #[inline(always)]
+    pub(super) fn set_rate(&mut self, terms: &Terms) {
+        if terms.algorithm == Algorithm::Bucket {
+            self.extra().rate = terms.max;
+        }
+    }
+
     pub(super) fn refill(&mut self, window: Micros, now: Micros) {
         // Only damage gives a bucket a list of hits, which nothing would ever expire.
-        if let Some(extra) = self.extra.as_mut().filter(|extra| extra.older_weight > 0) {
-            (extra.older, extra.older_weight) = Default::default();
+        if let Some(extra) = self.extra.as_mut().filter(|extra| extra.older.weight() > 0) {
+            extra.older = Default::default();
         }
         if self.count > 0 && now > self.at {
             let parts = u128::from(now - self.at) * u128::from(self.extra().rate);
@@ -32,7 +41,6 @@ impl State {
     }
 
     /// The time at which `tokens` more will have returned.
-    #[inline]
     pub(super) fn refilled_at(&self, window: Micros, tokens: u32) -> Micros {
         let (credit, rate) = self.extra.as_ref().map_or((0, 1), |extra| (extra.credit, extra.rate.max(1)));
         let parts = (u128::from(tokens) * u128::from(window)).saturating_sub(credit.into());

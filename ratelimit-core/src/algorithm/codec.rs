@@ -3,7 +3,8 @@
 use super::{
     bucket::LONGEST_REFILL,
     little_endian::{put, take},
-    state::{Hit, State},
+    older::Hit,
+    state::State,
 };
 use crate::clock::{Micros, SECOND};
 
@@ -24,13 +25,13 @@ impl State {
     pub fn to_bytes(&self) -> Vec<u8> {
         let empty = Default::default();
         let extra = self.extra.as_deref().unwrap_or(&empty);
-        let mut bytes = Vec::with_capacity(HEADER_BYTES + HIT_BYTES * extra.older.len());
+        let mut bytes = Vec::with_capacity(HEADER_BYTES + HIT_BYTES * extra.older.hits().len());
         put(
             &mut bytes,
             [(VERSION, 1), (self.generation.into(), 4), (self.used().into(), 4), (extra.pending.into(), 4)],
         );
         put(&mut bytes, [(extra.rate.into(), 4), (extra.blocked_until, 7), (extra.credit, 7)]);
-        for hit in [&Hit { at: self.at, count: self.count }].into_iter().chain(&extra.older) {
+        for hit in [&Hit { at: self.at, count: self.count }].into_iter().chain(extra.older.hits()) {
             put(&mut bytes, [(hit.at, 7), (hit.count.into(), 4)]);
         }
         bytes
@@ -62,7 +63,7 @@ impl State {
         extra.rate = rate as u32;
         extra.blocked_until = blocked_until;
         extra.credit = credit;
-        older.for_each(|hit| extra.push(hit));
+        older.for_each(|hit| extra.older.push(hit));
         Ok(state)
     }
 }

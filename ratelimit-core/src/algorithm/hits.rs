@@ -3,10 +3,7 @@
 //! Each entry expires one window after its time. `log` gives every instant an entry, `sliding`
 //! merges those of one cell, and `fixed` has one entry, timed at the first hit.
 
-use super::{
-    Receipt, Terms,
-    state::{Extra, Hit, State},
-};
+use super::{Receipt, State, Terms, older::Hit};
 use crate::{clock::Micros, grammar::Algorithm};
 
 /// Cells in a window, and so also the largest `max` that needs none.
@@ -19,10 +16,9 @@ impl State {
             self.count = 0;
         }
         if let Some(extra) = &mut self.extra
-            && extra.older_weight > 0
-            && extra.oldest_at + window <= now
+            && extra.older.oldest_at().is_some_and(|oldest| oldest + window <= now)
         {
-            extra.expire_older(window, now);
+            extra.older.expire(window, now);
         }
     }
 
@@ -42,16 +38,16 @@ impl State {
 
     fn retire_newest(&mut self) {
         let hit = Hit { at: self.at, count: std::mem::take(&mut self.count) };
-        self.extra().push(hit);
+        self.extra().older.push(hit);
     }
 
     /// The time of the entry that holds the `nth` oldest unit of weight.
     #[inline(always)]
     pub(super) fn time_of_hit(&self, nth: u32) -> Micros {
         match &self.extra {
-            Some(extra) if nth == 1 && extra.older_weight > 0 => extra.oldest_at,
-            Some(extra) if nth <= extra.older_weight => extra.time_of_older(nth),
-            _ => self.at,
+            Some(extra) if nth == 1 => extra.older.oldest_at().unwrap_or(self.at),
+            Some(extra) => extra.older.time_of(nth).unwrap_or(self.at),
+            None => self.at,
         }
     }
 
@@ -61,55 +57,19 @@ impl State {
         }
         // Merging only moves an entry's time up, so the hit is in the first entry not before it.
         if let Some(extra) = &mut self.extra {
-            let index = extra.older.partition_point(|hit| hit.at < receipt.at);
-            if index < extra.older.len() {
-                extra.take(index, terms.cost);
+            let index = extra.older.hits().partition_point(|hit| hit.at < receipt.at);
+            if index < extra.older.hits().len() {
+                extra.older.take(index, terms.cost);
                 return;
             }
         }
         self.count = self.count.saturating_sub(terms.cost);
         if self.count == 0
             && let Some(extra) = &mut self.extra
-            && let Some(&previous) = extra.older.back()
+            && let Some(&previous) = extra.older.hits().last()
         {
-            extra.take(extra.older.len() - 1, previous.count);
+            extra.older.take(extra.older.hits().len() - 1, previous.count);
             (self.at, self.count) = (previous.at, previous.count);
         }
-    }
-}
-
-impl Extra {
-    pub(super) fn push(&mut self, hit: Hit) {
-        if self.older.is_empty() {
-            self.oldest_at = hit.at;
-        }
-        self.older_weight += hit.count;
-        self.older.push_back(hit);
-    }
-
-    fn take(&mut self, index: usize, weight: u32) {
-        let hit = &mut self.older[index];
-        let taken = weight.min(hit.count);
-        hit.count -= taken;
-        self.older_weight -= taken;
-        if hit.count == 0 {
-            self.older.remove(index);
-            self.oldest_at = self.older.front().map_or(0, |hit| hit.at);
-        }
-    }
-
-    fn expire_older(&mut self, window: Micros, now: Micros) {
-        let expired = self.older.partition_point(|hit| hit.at + window <= now);
-        self.older_weight -= self.older.drain(..expired).map(|hit| hit.count).sum::<u32>();
-        self.oldest_at = self.older.front().map_or(0, |hit| hit.at);
-    }
-
-    fn time_of_older(&self, nth: u32) -> Micros {
-        let mut weight = 0;
-        let hit = self.older.iter().find(|hit| {
-            weight += hit.count;
-            weight >= nth
-        });
-        hit.map_or(self.oldest_at, |hit| hit.at)
     }
 }

@@ -7,6 +7,7 @@ mod bucket;
 mod codec;
 mod hits;
 pub(crate) mod little_endian;
+mod older;
 mod state;
 
 pub use batch::charge_all;
@@ -66,6 +67,22 @@ impl Verdict {
     #[inline]
     pub fn remaining(&self, capacity: u32) -> u32 {
         if self.blocked { 0 } else { capacity.saturating_sub(self.used) }
+    }
+}
+
+/// The short form of the commonest verdict: the hit was recorded, and another would fit.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each field is that of a `Verdict`")]
+pub struct Admission {
+    pub used: u32,
+    pub reset: Micros,
+    pub receipt: Receipt,
+}
+
+impl From<Admission> for Verdict {
+    #[inline(always)]
+    fn from(Admission { used, reset, receipt }: Admission) -> Self {
+        Self { fits: true, blocked: false, used, reset, wait: 0, receipt: Some(receipt) }
     }
 }
 

@@ -1,8 +1,6 @@
 //! One counter's state, and the steps that all four algorithms share.
 
-use std::collections::VecDeque;
-
-use super::{Receipt, Settlement, Terms, Verdict};
+use super::{Admission, Receipt, Settlement, Terms, Verdict, older::Older};
 use crate::{clock::Micros, grammar::Algorithm};
 
 /// Everything that a store keeps for one counter.
@@ -20,32 +18,53 @@ pub struct State {
     pub(super) extra: Option<Box<Extra>>,
 }
 
+/// What every charge reads comes first, to share a cache line.
 #[derive(Clone, Debug, Default)]
+#[repr(C)]
 pub(super) struct Extra {
-    /// The time of the front of `older`, copied here to spare most calls a cache miss.
-    pub oldest_at: Micros,
-    pub older_weight: u32,
+    pub blocked_until: Micros,
     /// Weight whose outcome is still awaited, which must not start a block.
     pub pending: u32,
-    pub blocked_until: Micros,
-    /// A bucket's progress towards its next token, in parts of `window`.
-    pub credit: u64,
     /// The `max` at which a bucket has been refilling.
     pub rate: u32,
-    /// Hits before the newest, oldest first.
-    pub older: VecDeque<Hit>,
+    pub older: Older,
+    /// A bucket's progress towards its next token, in parts of `window`.
+    pub credit: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Hit {
-    pub at: Micros,
-    pub count: u32,
+impl Extra {
+    /// Whether a block is on record, or an outcome that may start one is awaited.
+    #[inline(always)]
+    fn is_held(&self) -> bool {
+        self.blocked_until | u64::from(self.pending) != 0
+    }
 }
 
 impl State {
+    /// Whether the hit is routine: it fits, another would too, and no block is near. Then it can go
+    /// straight to [`admit`](Self::admit).
+    #[inline(always)]
+    pub(crate) fn has_room_to_spare(&mut self, terms: &Terms, now: Micros) -> bool {
+        if self.extra.as_deref().is_some_and(Extra::is_held) {
+            return false;
+        }
+        self.catch_up(terms, now);
+        u64::from(self.used()) + 2 * u64::from(terms.cost) <= terms.capacity.into()
+    }
+
+    /// Records a hit with a cost, for which there is room to spare.
+    #[inline(always)]
+    pub(crate) fn admit(&mut self, terms: &Terms, now: Micros, generation: impl FnOnce() -> u32) -> Admission {
+        let receipt = self.record(terms, now, generation);
+        Admission { used: self.used(), reset: self.time_to_free(terms, 1, now), receipt }
+    }
+
     /// Records the hit if it fits.
     #[inline(always)]
     pub(crate) fn charge(&mut self, terms: &Terms, now: Micros, generation: impl FnOnce() -> u32) -> Verdict {
+        if terms.cost > 0 && self.has_room_to_spare(terms, now) {
+            return self.admit(terms, now, generation).into();
+        }
         let fits = self.check(terms, now);
         let receipt = if fits && terms.cost > 0 { Some(self.record(terms, now, generation)) } else { None };
         Verdict { fits, receipt, ..self.report(terms, now) }
@@ -92,9 +111,7 @@ impl State {
         if terms.cost == 0 {
             return true;
         }
-        if terms.algorithm == Algorithm::Bucket {
-            self.extra().rate = terms.max;
-        }
+        self.set_rate(terms);
         let has_room = self.excess(terms) == 0;
         if !has_room && !terms.blocks_on_keep {
             self.start_block(terms, now);
@@ -111,6 +128,7 @@ impl State {
             self.advance_newest(terms, now);
         }
         self.count += terms.cost;
+        self.set_rate(terms);
         if terms.blocks_on_keep {
             self.extra().pending += terms.cost;
         }
@@ -137,20 +155,25 @@ impl State {
     }
 
     #[inline(always)]
-    fn expire(&mut self, terms: &Terms, now: Micros) {
-        let before = self.used();
+    fn catch_up(&mut self, terms: &Terms, now: Micros) {
         match terms.algorithm {
             Algorithm::Bucket => self.refill(terms.window, now),
             _ => self.expire_hits(terms.window, now),
         }
+    }
+
+    #[inline(always)]
+    fn expire(&mut self, terms: &Terms, now: Micros) {
+        let before = self.used();
+        self.catch_up(terms, now);
         if let Some(extra) = &mut self.extra
-            && (extra.blocked_until != 0 || extra.pending != 0)
+            && extra.is_held()
         {
             if extra.blocked_until <= now {
                 extra.blocked_until = 0;
             }
             // Some hits are never settled, as when an instance dies, and must not stay pending.
-            let used = self.count + extra.older_weight;
+            let used = self.count + extra.older.weight();
             extra.pending = extra.pending.saturating_sub(before - used).min(used);
         }
     }
@@ -199,7 +222,7 @@ impl State {
 
     #[inline(always)]
     pub(super) fn used(&self) -> u32 {
-        self.count + self.extra.as_ref().map_or(0, |extra| extra.older_weight)
+        self.count + self.extra.as_ref().map_or(0, |extra| extra.older.weight())
     }
 
     #[inline(always)]
@@ -207,8 +230,12 @@ impl State {
         self.extra.as_ref().map_or(0, |extra| extra.blocked_until)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn extra(&mut self) -> &mut Extra {
-        self.extra.get_or_insert_default()
+        #[inline(never)]
+        fn allocate() -> Box<Extra> {
+            Box::default()
+        }
+        self.extra.get_or_insert_with(allocate)
     }
 }

@@ -4,7 +4,7 @@ use super::Engine;
 use crate::{
     algorithm::{Terms, Verdict},
     clock::Micros,
-    grammar::Count,
+    grammar::{Count, Placeholder},
     key::{Address, Key},
     observe,
     rule::{Policy, Rule, Series},
@@ -15,7 +15,7 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub struct Counter {
     /// The key's hash in the memory store, or its digest if the store is shared.
-    id: u128,
+    pub(super) id: u128,
     may_be_cleared: bool,
 }
 
@@ -27,7 +27,7 @@ pub struct Claim {
     pub(super) series: &'static Series,
     pub(super) counter: u128,
     pub(super) policy: Policy,
-    can_fit: bool,
+    pub(super) can_fit: bool,
 }
 
 /// A counter's answer to a [`Claim`].
@@ -139,10 +139,18 @@ impl Engine {
         )
     }
 
+    /// The same for a key that is this text alone, if it is simple and the store is in memory.
+    #[inline(always)]
+    pub fn counter_of_text(&self, placeholder: &Placeholder, text: &[u8]) -> Option<Counter> {
+        let hash =
+            if self.is_synchronous() { self.memory.hasher().hash_text(placeholder, text)? } else { return None };
+        Some(Counter { id: hash.into(), may_be_cleared: true })
+    }
+
     #[inline(always)]
     fn identify(&self, rule: &Rule, key: &[u8]) -> u128 {
         match self.shared {
-            None => self.memory.hash(key).into(),
+            None => self.memory.hasher().hash(key).into(),
             Some(_) => store::digest(rule.series, key),
         }
     }
@@ -155,25 +163,9 @@ impl Engine {
         let series = rule.series;
         let tuned = self.memory.tuning().get(series);
         let max = tuned.max.unwrap_or(max.clamp(0, u32::MAX.into()) as u32);
-        let capacity = if max == 0 { 0 } else { rule.burst.unwrap_or(max) };
-        let terms = Terms {
-            algorithm: series.algorithm,
-            window: series.window,
-            max: max.max(1),
-            capacity,
-            cost: cost as u32,
-            block: rule.block,
-            blocks_on_keep: rule.block > 0 && rule.policy.count != Count::All,
-            shadow: tuned.shadow.unwrap_or(rule.policy.shadow),
-        };
+        let (terms, can_fit) = rule.terms(max, cost, tuned.shadow.unwrap_or(rule.policy.shadow));
         let policy = Policy { clear_on_success: rule.policy.clear_on_success && counter.may_be_cleared, ..rule.policy };
-        Claim {
-            terms,
-            series,
-            counter: counter.id,
-            policy,
-            can_fit: capacity > 0 && (0..=capacity.into()).contains(&cost),
-        }
+        Claim { terms, series, counter: counter.id, policy, can_fit }
     }
 }
 

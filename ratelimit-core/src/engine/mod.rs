@@ -5,6 +5,7 @@ mod claim;
 mod operate;
 mod overrides;
 mod refusals;
+mod routine;
 mod settle;
 mod shared;
 
@@ -17,12 +18,13 @@ pub use claim::{Claim, Counter, Refusal, Ruling};
 pub use operate::Usage;
 pub(crate) use overrides::Tuning;
 pub use overrides::{Override, Overrides};
+pub use routine::{Routine, RoutineTicket};
 pub use settle::{Outcome, Ticket};
 use smallvec::SmallVec;
 
 use self::{claim::Origin, shared::Shared};
 use crate::{
-    algorithm::Verdict,
+    algorithm::{Admission, Verdict},
     bail,
     grammar::{ConfigError, OnError},
     key::Key,
@@ -199,6 +201,13 @@ impl Engine {
         origin: Origin,
         mut record: impl FnMut(&Claim, Ruling),
     ) -> Result<(), Refusal> {
+        let admitted = |position: usize, admission: Admission| {
+            record(&claims[position], Ruling { verdict: admission.into(), origin });
+            observe::admitted(claims[position].series);
+        };
+        if self.memory.admit_all(claims.iter().map(|claim| (spot(claim), &claim.terms)), admitted) {
+            return Ok(());
+        }
         let spots: SmallVec<[Spot; 4]> = claims.iter().map(spot).collect();
         let verdicts = self.memory.charge_many(&spots, claims.iter().map(|claim| claim.terms));
         conclude(claims.iter().zip(verdicts), origin, &mut record)

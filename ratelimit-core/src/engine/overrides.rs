@@ -138,6 +138,11 @@ impl Tuning {
         self.words.get(series.name_index).map_or_else(Override::new, |word| Override::unpack(word.load(Relaxed)))
     }
 
+    #[inline(always)]
+    pub(super) fn changes(&self, series: &Series) -> bool {
+        self.words.get(series.name_index).is_some_and(|word| word.load(Relaxed) != 0)
+    }
+
     /// Changes nothing unless every name is known.
     pub(super) fn replace(&self, overrides: &Overrides) -> Result<(), ConfigError> {
         let mut words = BTreeMap::new();

@@ -22,9 +22,9 @@ pub enum Outcome {
 /// An admitted claim, until it is settled.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
-    claim: Claim,
-    receipt: Receipt,
-    origin: Origin,
+    pub(super) claim: Claim,
+    pub(super) receipt: Receipt,
+    pub(super) origin: Origin,
 }
 
 impl Ticket {

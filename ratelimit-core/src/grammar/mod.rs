@@ -5,6 +5,7 @@
 
 mod choice;
 mod clash;
+pub mod item;
 mod suggest;
 mod template;
 mod window;

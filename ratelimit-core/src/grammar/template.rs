@@ -80,15 +80,6 @@ impl Template {
         &self.placeholders
     }
 
-    /// The source of the only placeholder, if there is just one.
-    #[inline]
-    pub fn only_source(&self) -> Option<&Source> {
-        match &self.placeholders[..] {
-            [only] => Some(&only.source),
-            _ => None,
-        }
-    }
-
     /// The template as written.
     pub fn as_str(&self) -> &str {
         &self.text

@@ -6,12 +6,14 @@
 mod address;
 mod fold;
 mod identity;
+mod simple;
 mod value;
 
 use std::net::IpAddr;
 
 pub use address::Address;
 pub use identity::{Client, Identity};
+pub(crate) use simple::{word_of, write_simple_text};
 use smallvec::SmallVec;
 pub use value::{KeyValue, KeyValues, Value};
 
@@ -27,6 +29,9 @@ enum Kind {
     Ipv4 = 4,
     Ipv6 = 6,
 }
+
+/// The last byte of a key that is an IPv4 address.
+pub(crate) const IPV4: u8 = Kind::Ipv4 as u8;
 
 /// A value that cannot stand for its placeholder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -229,7 +229,7 @@ impl RuleBuilder {
         };
         // Such a count would tell a stranger when the account last logged in.
         policy.headers = self.headers.unwrap_or(!policy.depends_on_outcome());
-        let rule = Rule {
+        let mut rule = Rule {
             series: catalog::series(name, self.algorithm, micros(window), self.location)?,
             key: catalog::template(self.key),
             max: max.clone(),
@@ -239,7 +239,9 @@ impl RuleBuilder {
             block: micros(self.block),
             policy,
             location: self.location,
+            routine: None,
         };
+        rule.routine = rule.routine_terms();
         catalog::register(&rule);
         Ok(rule)
     }

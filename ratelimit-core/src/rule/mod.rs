@@ -15,6 +15,7 @@ pub use setting::{Amount, Integer, Setting};
 pub use site::{Declared, Site, Slot, Spec, SpecSpan, check_attributes};
 
 use crate::{
+    algorithm::Terms,
     clock::Micros,
     grammar::{Algorithm, Count, OnError, Template},
 };
@@ -34,10 +35,12 @@ pub struct Rule {
     pub(crate) block: Micros,
     pub(crate) policy: Policy,
     pub(crate) location: Location,
+    /// What every request asks, if that is always the same and its outcome changes nothing.
+    pub(crate) routine: Option<Terms>,
 }
 
 /// The options that no store needs to see.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Policy {
     pub count: Count,
     pub clear_on_success: bool,
@@ -103,5 +106,28 @@ impl Rule {
     /// How hits are counted.
     pub fn algorithm(&self) -> Algorithm {
         self.series.algorithm
+    }
+
+    /// What a request asks, and whether that cost is within the whole allowance.
+    #[inline(always)]
+    pub(crate) fn terms(&self, max: u32, cost: i64, shadow: bool) -> (Terms, bool) {
+        let capacity = if max == 0 { 0 } else { self.burst.unwrap_or(max) };
+        let terms = Terms {
+            algorithm: self.series.algorithm,
+            window: self.series.window,
+            max: max.max(1),
+            capacity,
+            cost: cost as u32,
+            block: self.block,
+            blocks_on_keep: self.block > 0 && self.policy.count != Count::All,
+            shadow,
+        };
+        (terms, capacity > 0 && (0..=capacity.into()).contains(&cost))
+    }
+
+    fn routine_terms(&self) -> Option<Terms> {
+        let (Setting::Fixed(cost @ 1..), Setting::Fixed(1)) = (&self.cost, &self.when) else { return None };
+        let (terms, can_fit) = self.terms(self.max.fixed()?, *cost, self.policy.shadow);
+        (can_fit && !terms.shadow && !self.policy.depends_on_outcome()).then_some(terms)
     }
 }

@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 use parking_lot::Mutex;
 
 use crate::{
-    algorithm::{State, Terms, Verdict},
+    algorithm::{Admission, State, Terms, Verdict},
     clock::Micros,
     rule::Series,
 };
@@ -46,6 +46,13 @@ impl Entry {
         self.tagged & REFUSING != 0
     }
 
+    /// Records a hit for which there is room to spare.
+    #[inline(always)]
+    pub(super) fn admit(&mut self, terms: &Terms, now: Micros) -> Admission {
+        self.tagged &= !REFUSING;
+        self.state.admit(terms, now, || fastrand::u32(..))
+    }
+
     #[inline(always)]
     pub(super) fn note(&mut self, terms: &Terms, verdict: &Verdict) {
         if terms.cost > 0 {
@@ -60,6 +67,10 @@ pub(super) struct Shard(pub HashTable<Entry>);
 impl Shard {
     #[inline(always)]
     pub(super) fn find_mut(&mut self, fingerprint: Fingerprint) -> Option<&mut Entry> {
+        // Most entries are in or beside the bucket that their hash names. Touching it now fetches it
+        // together with the control bytes, and not after them.
+        let home = fingerprint.0 as usize & self.0.num_buckets().wrapping_sub(1);
+        std::hint::black_box(self.0.get_bucket(home).map(|entry| entry.tagged));
         self.0.find_mut(fingerprint.0, |entry| entry.fingerprint() == fingerprint)
     }
 

@@ -7,9 +7,9 @@ use std::{
 
 use super::{
     Inner, Spot,
-    table::{Fingerprint, Table},
+    table::{Entry, Fingerprint, Shard, Table},
 };
-use crate::{background, observe};
+use crate::{algorithm::State, background, observe};
 
 /// How many counters eviction looks at before it settles for one that is refusing.
 const SAMPLE: usize = 32;
@@ -46,10 +46,11 @@ impl Inner {
         })
     }
 
-    /// Call with the shard locked, so that no removal is counted before its insertion.
-    pub(super) fn count_new(&self, table: &Table) {
-        table.len.fetch_add(1, Relaxed);
+    /// Counts the entry while its shard is locked, so that no removal is counted before it.
+    pub(super) fn insert<'s>(&self, shard: &'s mut Shard, spot: Spot, state: State) -> &'s mut Entry {
+        self.table(spot.series).len.fetch_add(1, Relaxed);
         self.len.fetch_add(1, Relaxed);
+        shard.insert(Fingerprint::new(spot.hash), state)
     }
 
     fn count_removed(&self, table: &Table, removed: usize) {

@@ -3,14 +3,17 @@
 //! Layers meet in the response itself: each one, on the way out, replaces what an inner one wrote
 //! only if its own rule is closer to exhaustion.
 
+mod ietf;
+
 use std::{cmp::Reverse, sync::LazyLock};
 
 use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use ratelimit_core::{
     adapter::Claim,
     store::{Micros, Verdict},
 };
+
+use self::ietf::{Policy, write_policies};
 
 /// Which headers tell a client about its allowance. Times are in seconds from now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,14 +41,9 @@ const PREFIXED: [HeaderName; 3] = [
     HeaderName::from_static("x-ratelimit-remaining"),
     HeaderName::from_static("x-ratelimit-reset"),
 ];
-const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
-const IETF_STATE: HeaderName = HeaderName::from_static("ratelimit");
-
-/// A structured-field string is printable ASCII. Without quotes or commas, lists split simply.
-const ESCAPED_IN_NAMES: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b',').add(b'%');
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Standing {
+struct Standing {
     limit: u32,
     remaining: u32,
     reset: u32,
@@ -57,14 +55,6 @@ impl Standing {
     fn slack(self) -> (u32, Reverse<u32>) {
         (self.remaining, Reverse(self.reset))
     }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Policy {
-    name: &'static str,
-    quota: u32,
-    window: u32,
-    standing: Standing,
 }
 
 /// What one layer will write. It is part of every guard's future, and so is kept small.
@@ -125,32 +115,6 @@ fn write_closest<const IS_PREFIXED: bool>(headers: &mut HeaderMap, standing: &St
         headers.insert(limit, number(standing.limit));
         headers.insert(remaining, number(standing.remaining));
         headers.insert(reset, number(standing.reset));
-    }
-}
-
-fn write_policies(headers: &mut HeaderMap, policies: &[Policy]) {
-    let read = |name| -> Vec<String> {
-        let lines = headers.get_all(name).filter_map(|line| line.to_str().ok());
-        lines.flat_map(|line| line.split(',')).map(|item| item.trim().to_owned()).collect()
-    };
-    let (mut quotas, mut states) = (read(IETF_POLICY), read(IETF_STATE));
-    for Policy { name, quota, window, standing: Standing { remaining, reset, .. } } in policies {
-        let name = format!("\"{}\";", utf8_percent_encode(name, ESCAPED_IN_NAMES));
-        let listed =
-            |item: &String| item.strip_prefix(&name)?.strip_prefix("a=")?.split(';').next()?.parse::<u32>().ok();
-        if states.iter().filter_map(listed).any(|listed| listed <= *remaining) {
-            continue;
-        }
-        quotas.retain(|item| !item.starts_with(&name));
-        states.retain(|item| !item.starts_with(&name));
-        quotas.push(format!("{name}q={quota};w={window}"));
-        // Draft 12 reads `a` and `w`, and drafts 8 to 11 read `r` and `t`.
-        states.push(format!("{name}a={remaining};w={reset};r={remaining};t={reset}"));
-    }
-    for (name, items) in [(IETF_POLICY, quotas), (IETF_STATE, states)] {
-        if let Ok(value) = HeaderValue::try_from(items.join(", ")) {
-            headers.insert(name, value);
-        }
     }
 }
 

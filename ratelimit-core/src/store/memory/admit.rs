@@ -1,0 +1,81 @@
+//! The short way through the memory store, for hits that leave room for another.
+//!
+//! Where any counter has less room, nothing is charged and the caller turns to `decide`.
+
+use parking_lot::MutexGuard;
+use smallvec::SmallVec;
+
+use super::{
+    MemoryStore, Spot,
+    table::{Fingerprint, Shard},
+};
+use crate::{
+    algorithm::{Admission, State, Terms},
+    clock::Micros,
+};
+
+impl MemoryStore {
+    /// Records a hit that has a cost.
+    pub(crate) fn admit(&self, spot: Spot, terms: &Terms) -> Option<Admission> {
+        let now = self.0.clock.now();
+        let mut shard = self.0.shard(spot).lock();
+        let Some(entry) = shard.find_mut(Fingerprint::new(spot.hash)) else {
+            return self.admit_first(shard, spot, terms, now);
+        };
+        if entry.state.has_room_to_spare(terms, now) { Some(entry.admit(terms, now)) } else { None }
+    }
+
+    #[inline(never)]
+    fn admit_first(
+        &self,
+        mut shard: MutexGuard<'_, Shard>,
+        spot: Spot,
+        terms: &Terms,
+        now: Micros,
+    ) -> Option<Admission> {
+        if !State::default().has_room_to_spare(terms, now) {
+            return None;
+        }
+        let admission = self.0.insert(&mut shard, spot, State::default()).admit(terms, now);
+        drop(shard);
+        self.0.make_room(&[spot]);
+        Some(admission)
+    }
+
+    /// Records every hit and passes on its position and admission, or else records none.
+    #[inline]
+    pub(crate) fn admit_all<'t>(
+        &self,
+        hits: impl Iterator<Item = (Spot, &'t Terms)> + Clone,
+        mut admitted: impl FnMut(usize, Admission),
+    ) -> bool {
+        let now = self.0.clock.now();
+        let mut locked = SmallVec::<[_; 4]>::new();
+        for (spot, terms) in hits.clone() {
+            // Never waiting, it needs no order. Two hits on one counter also end here.
+            let Some(mut shard) = self.0.shard(spot).try_lock().filter(|_| terms.cost > 0) else { return false };
+            let mut fresh = State::default();
+            let state = shard.find_mut(Fingerprint::new(spot.hash)).map_or(&mut fresh, |entry| &mut entry.state);
+            if !state.has_room_to_spare(terms, now) {
+                return false;
+            }
+            locked.push(shard);
+        }
+        let mut has_grown = false;
+        for (position, ((spot, terms), mut shard)) in hits.clone().zip(locked).enumerate() {
+            let admission = match shard.find_mut(Fingerprint::new(spot.hash)) {
+                Some(entry) => entry.admit(terms, now),
+                None => {
+                    has_grown = true;
+                    self.0.insert(&mut shard, spot, State::default()).admit(terms, now)
+                }
+            };
+            drop(shard);
+            admitted(position, admission);
+        }
+        if has_grown {
+            self.0.make_room(&hits.map(|(spot, _)| spot).collect::<SmallVec<[_; 4]>>());
+        }
+        true
+    }
+}
