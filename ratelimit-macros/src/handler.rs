@@ -3,7 +3,7 @@
 //! The body stays opaque tokens in their place, so `Self`, generics and the IDE all keep working.
 
 use proc_macro2::{Group, Span, TokenStream};
-use quote::quote;
+use quote::{ToTokens, quote};
 use syn::{
     Attribute, Error, Ident, Path, PathArguments, Result, ReturnType, Signature, Type, TypeParamBound, Visibility,
     parse::{Parse, ParseStream},
@@ -73,10 +73,8 @@ impl Handler {
         };
         let controllers = gathered.controllers.iter().map(|controller| &controller.site);
         let (read, handler) = (reader.closure(&early), self.closure(&arguments, [&early, &late], &reader));
-        let [early, late] = [early, late].map(|positions| {
-            let types = positions.iter().map(|position| &arguments[*position].written.ty);
-            quote!((#(#types,)*))
-        });
+        let [early, late] =
+            [early, late].map(|positions| grouped(positions.iter().map(|position| &arguments[*position].written.ty)));
         let Signature { fn_token, ident, generics, .. } = signature;
         let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
         Ok(quote! {
@@ -95,10 +93,7 @@ impl Handler {
     /// that turns its output into a response.
     fn closure(&self, arguments: &[Argument], tuples: [&[usize]; 2], reader: &Reader) -> TokenStream {
         let slot = |position: usize| quote::format_ident!("__rate_limit_argument_{position}");
-        let tuples = tuples.map(|positions| {
-            let slots = positions.iter().map(|position| slot(*position));
-            quote!((#(#slots,)*))
-        });
+        let tuples = tuples.map(|positions| grouped(positions.iter().map(|position| slot(*position))));
         // Moving each argument in first makes it live to the end of the body, as in an `async fn`.
         let bindings = arguments.iter().enumerate().map(|(position, argument)| {
             let (attributes, pattern, slot) = (&argument.written.attrs, &argument.written.pat, slot(position));
@@ -130,6 +125,11 @@ impl Handler {
             <#output as ::ratelimit_actix::__private::Respond>::respond
         }
     }
+}
+
+/// A tuple, but one item stays bare: actix moves a tuple's extractors about, which takes time.
+fn grouped(items: impl ExactSizeIterator<Item: ToTokens>) -> TokenStream {
+    if items.len() == 1 { quote!(#(#items)*) } else { quote!((#(#items,)*)) }
 }
 
 /// Turns `impl Trait`, which only a signature may hold, into `_`.

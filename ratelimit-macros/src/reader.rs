@@ -69,7 +69,7 @@ impl<'a> Reader<'a> {
         self.read.iter().any(|(read, _)| *read == position)
     }
 
-    /// A closure over the tuple of the arguments at the `early` positions.
+    /// A closure over the arguments at the `early` positions: a tuple, unless there is one.
     pub(crate) fn closure(&self, early: &[usize]) -> TokenStream {
         if self.arms.is_empty() {
             return quote!(::ratelimit_actix::__private::no_arguments);
@@ -77,7 +77,8 @@ impl<'a> Reader<'a> {
         let bindings = early.iter().enumerate().filter(|(_, position)| self.reads_argument(**position)).map(
             |(index, position)| {
                 let (pattern, index) = (&self.arguments[*position].borrowing, Index::from(index));
-                quote!(#[allow(unused_variables)] let #pattern = &__rate_limit_arguments.#index;)
+                let field = (early.len() > 1).then(|| quote!(.#index));
+                quote!(#[allow(unused_variables)] let #pattern = &(*__rate_limit_arguments)#field;)
             },
         );
         let arms = self.arms.iter().map(|(item, value)| quote!(#item => #value,));
