@@ -73,7 +73,7 @@ fn pauses(work: &str, calls: std::ops::Range<u32>, mut call: impl FnMut(u32)) {
 pub(crate) fn run_pauses() {
     println!("| Calls | Median | 99.99% | Slowest | Over 1 ms |\n|---|---|---|---|---|");
     pauses("No limiter: the machine's own pauses", 0..3_000_000, |index| drop(std::hint::black_box(email(index))));
-    for capacity in [1_000_000, 10_000_000] {
+    for (capacity, hits) in [(1_000_000, 1), (1_000_000, 5), (10_000_000, 1)] {
         let clock = FakeClock::new();
         let store = MemoryStore::with_clock(capacity as usize, clock.clone());
         let (limiter, rule) = (
@@ -84,6 +84,12 @@ pub(crate) fn run_pauses() {
         pauses(&format!("Filling a store of {capacity}: resizes"), 0..capacity, call);
         pauses("New keys into that full store: evictions", capacity..capacity + 3_000_000, call);
         assert_eq!(store.counters(), capacity as usize);
+        if hits > 1 {
+            pauses(&format!("Up to {hits} hits on each key"), 0..capacity * (hits - 1), |index| {
+                clock.advance(Duration::from_micros(1));
+                call(capacity + 2_000_000 + index % capacity);
+            });
+        }
         clock.advance(Duration::from_secs(60));
         wait_until("the store's own sweep", || store.counters() < capacity as usize);
         pauses("New keys while all of it is swept", 0..capacity / 2, call);

@@ -152,6 +152,8 @@ pub(crate) fn run_redis() {
     );
     // It opens a connection for each request, so more in flight would run out of ports.
     row("Redis, one rule, one in flight; actix-limitation", Target::None, LONE, ours, limitation);
+    // Last, as it fills the server.
+    row(&named("one rule, 256 in flight, ever new keys"), Target::None, Load { keys: 1 << 30, ..BUSY }, ours, peer);
 }
 
 const UPSERT: &str = "INSERT INTO plain VALUES ($1, 1, now() + interval '1 minute') ON CONFLICT (key) DO UPDATE SET

@@ -6,8 +6,8 @@ use ratelimit_core::{
 const NOW: u64 = 1_800_000_000_000_000;
 
 /// Version 1: a hit of cost 1 at `NOW` and one of cost 2 a second later, in generation 7.
-const TWO_HITS: &[u8] = b"\x01\x07\0\0\0\x03\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\
-    \x40\xc2\xa7\x28\x17\x65\x06\x02\0\0\0\0\x80\x98\x28\x17\x65\x06\x01\0\0\0";
+const TWO_HITS: &[u8] = b"\x01\0\x40\xc2\xa7\x28\x17\x65\x06\x03\0\0\0\0\x80\x98\x28\x17\x65\x06\x07\0\0\0\
+    \x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x80\x98\x28\x17\x65\x06\x01\0\0\0";
 
 #[test]
 fn version_1_is_written_and_read_byte_for_byte() {
@@ -26,7 +26,7 @@ fn version_1_is_written_and_read_byte_for_byte() {
 #[test]
 fn unknown_versions_truncation_and_far_future_hits_are_corrupt() {
     let unknown_version = [&[2], &TWO_HITS[1..]].concat();
-    for bytes in [&unknown_version[..], &TWO_HITS[..42], &TWO_HITS[..50], b"", b"5"] {
+    for bytes in [&unknown_version[..], &TWO_HITS[..43], &TWO_HITS[..50], b"", b"5"] {
         assert_eq!(State::from_bytes(bytes, NOW).unwrap_err(), CorruptState);
     }
     assert_eq!(State::from_bytes(TWO_HITS, NOW / 2).unwrap_err(), CorruptState);
@@ -58,5 +58,5 @@ fn no_damaged_byte_causes_a_panic_or_lifts_the_limit_for_good() {
 fn a_bucket_drops_a_list_of_hits_that_damage_gave_it() {
     let (mut states, terms) = ([State::from_bytes(TWO_HITS, NOW).unwrap()], Terms::new(Algorithm::Bucket, 3, 1000));
     let verdict = charge_all(&mut states, &[(0, terms)], NOW + 2_000_000, 1).next().unwrap();
-    assert_eq!((verdict.fits, verdict.used, states[0].to_bytes().len()), (true, 3, 42));
+    assert_eq!((verdict.fits, verdict.used, states[0].to_bytes().len()), (true, 3, 43));
 }

@@ -19,9 +19,9 @@ use crate::{
 
 /// The stored key of `pinned` for `PINNED_VALUES`, and its value after one hit at a fresh fake
 /// clock, around the four random bytes of its generation.
-pub(crate) const PINNED_KEY: &str = "ratelimit:v1:2451dc226c93573a7625fcdab8f4e8e6";
+pub(crate) const PINNED_KEY: &str = "ratelimit:v1:JFHcImyTVzp2JfzauPTo5g";
 const PINNED_VALUE: [&[u8]; 2] =
-    [b"\x01", b"\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x80\x98\x28\x17\x65\x06\x01\0\0\0"];
+    [b"\x01\0\0\x80\x98\x28\x17\x65\x06\x01\0\0\0\0\0\0\0\0\0\0", b"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"];
 
 pub(crate) fn pinned() -> Rule {
     rule!(name = "pinned", key = "<email>:<ip>", max = 2, window = "1h", on_error = "closed")
@@ -195,14 +195,14 @@ pub(crate) async fn keeps_format_1(limiter: &Limiter, read: impl Fn() -> Vec<u8>
     let rule = pinned();
     limiter.check(&rule, PINNED_VALUES).await.unwrap();
     let stored = read();
-    assert_eq!([&stored[..1], &stored[5..]], PINNED_VALUE);
+    assert_eq!([&stored[..20], &stored[24..]], PINNED_VALUE);
 
     let released = [PINNED_VALUE[0], b"\x07\0\0\0", PINNED_VALUE[1]].concat();
     write(&released);
     assert_eq!(limiter.check(&rule, PINNED_VALUES).await.unwrap().remaining(), Some(0));
 
-    let far_future = [&released[..31], &[0xff; 7], &released[38..]].concat();
-    for corrupt in [&b"junk"[..], &[&[2], &released[1..]].concat(), &released[..41], &[0xff; 53], &far_future] {
+    let far_future = [&released[..2], &[0xff; 7], &released[9..]].concat();
+    for corrupt in [&b"junk"[..], &[&[2], &released[1..]].concat(), &released[..42], &[0xff; 54], &far_future] {
         limiter.reset(rule.name(), PINNED_VALUES).await.unwrap();
         write(corrupt);
         let mut remaining = Vec::new();

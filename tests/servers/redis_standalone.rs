@@ -26,6 +26,10 @@ async fn it_conforms_and_its_script_agrees_with_the_rust_algorithms() {
     let redis = Redis::start();
     let (store, clock) = on_fake_clock(&redis);
     every_store::conforms(&store, &clock, 120).await;
+    // These calls share a run of the script, in which each finds what the one before it left.
+    for seed in 0..40 {
+        conformance::agrees_with_memory_in_bursts(&store, &clock, seed, 300).await;
+    }
 }
 
 #[actix_web::test]

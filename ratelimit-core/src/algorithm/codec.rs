@@ -9,7 +9,7 @@ use super::{
 use crate::clock::{Micros, SECOND};
 
 const VERSION: u64 = 1;
-const HEADER_BYTES: usize = 42;
+const HEADER_BYTES: usize = 43;
 const HIT_BYTES: usize = 11;
 
 /// A hit further ahead than this is damage and not a clock step, and would refuse for ever.
@@ -26,12 +26,12 @@ impl State {
         let empty = Default::default();
         let extra = self.extra.as_deref().unwrap_or(&empty);
         let mut bytes = Vec::with_capacity(HEADER_BYTES + HIT_BYTES * extra.older.hits().len());
-        put(
-            &mut bytes,
-            [(VERSION, 1), (self.generation.into(), 4), (self.used().into(), 4), (extra.pending.into(), 4)],
-        );
-        put(&mut bytes, [(extra.rate.into(), 4), (extra.blocked_until, 7), (extra.credit, 7)]);
-        for hit in [&Hit { at: self.at, count: self.count }].into_iter().chain(extra.older.hits()) {
+        // The first 24 bytes are all that the Redis script reads and writes for a routine hit.
+        let oldest_or_credit = extra.older.oldest_at().unwrap_or(extra.credit);
+        put(&mut bytes, [(VERSION, 1), (extra.is_held().into(), 1), (self.at, 7), (self.used().into(), 4)]);
+        put(&mut bytes, [(oldest_or_credit, 7), (self.generation.into(), 4), (extra.older.weight().into(), 4)]);
+        put(&mut bytes, [(extra.pending.into(), 4), (extra.rate.into(), 4), (extra.blocked_until, 7)]);
+        for hit in extra.older.hits() {
             put(&mut bytes, [(hit.at, 7), (hit.count.into(), 4)]);
         }
         bytes
@@ -42,17 +42,20 @@ impl State {
         if bytes.len() < HEADER_BYTES || !(bytes.len() - HEADER_BYTES).is_multiple_of(HIT_BYTES) {
             return Err(CorruptState);
         }
-        let [version, generation, used, pending, rate, blocked_until, credit] = take(bytes, [1, 4, 4, 4, 4, 7, 7]);
+        let [version, is_held, at, used, oldest_or_credit, generation, older_weight, pending, rate, blocked_until] =
+            take(bytes, [1, 1, 7, 4, 7, 4, 4, 4, 4, 7]);
         let hit = |bytes| {
             let [at, count] = take(bytes, [7, 4]);
             Hit { at, count: count as u32 }
         };
-        let newest = hit(&bytes[HEADER_BYTES - HIT_BYTES..]);
+        let newest = Hit { at, count: used.checked_sub(older_weight).ok_or(CorruptState)? as u32 };
         let older = bytes[HEADER_BYTES..].chunks_exact(HIT_BYTES).map(hit);
         let is_sound = version == VERSION
             && newest.at <= now + LARGEST_CLOCK_STEP
             && blocked_until <= now + LARGEST_CLOCK_STEP + LONGEST_REFILL
-            && older.clone().chain([newest]).map(|hit| u64::from(hit.count)).sum::<u64>() == used
+            && is_held == u64::from(pending + blocked_until > 0)
+            && older.clone().take(1).all(|oldest| oldest.at == oldest_or_credit)
+            && older.clone().map(|hit| u64::from(hit.count)).sum::<u64>() == older_weight
             && older.clone().chain([newest]).is_sorted_by(|a, b| a.at < b.at && a.count > 0 && b.count > 0);
         if !is_sound {
             return Err(CorruptState);
@@ -62,7 +65,7 @@ impl State {
         extra.pending = pending as u32;
         extra.rate = rate as u32;
         extra.blocked_until = blocked_until;
-        extra.credit = credit;
+        extra.credit = if older_weight == 0 { oldest_or_credit } else { 0 };
         older.for_each(|hit| extra.older.push(hit));
         Ok(state)
     }

@@ -1,7 +1,7 @@
 //! Unsigned integers of any width up to eight bytes, as Lua's `struct` library packs them.
 
 /// Appends each value in its width.
-#[inline]
+#[inline(always)]
 pub(crate) fn put<const N: usize>(bytes: &mut Vec<u8>, fields: [(u64, usize); N]) {
     for (value, width) in fields {
         bytes.extend_from_slice(&value.to_le_bytes()[..width]);
@@ -9,11 +9,17 @@ pub(crate) fn put<const N: usize>(bytes: &mut Vec<u8>, fields: [(u64, usize); N]
 }
 
 /// Reads values of these widths. The caller has checked the length.
-#[inline]
+#[inline(always)]
 pub(crate) fn take<const N: usize>(mut bytes: &[u8], widths: [usize; N]) -> [u64; N] {
-    widths.map(|width| {
-        let (field, mut word) = (bytes.split_off(..width).unwrap_or_default(), [0; 8]);
-        word[..field.len()].copy_from_slice(field);
-        u64::from_le_bytes(word)
-    })
+    let mut values = [0; N];
+    for (value, width) in values.iter_mut().zip(widths) {
+        *value = word(bytes.split_off(..width).unwrap_or_default());
+    }
+    values
+}
+
+/// Reads one value of up to eight bytes.
+#[inline(always)]
+pub(crate) fn word(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte))
 }

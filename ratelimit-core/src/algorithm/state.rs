@@ -35,7 +35,7 @@ pub(super) struct Extra {
 impl Extra {
     /// Whether a block is on record, or an outcome that may start one is awaited.
     #[inline(always)]
-    fn is_held(&self) -> bool {
+    pub(super) fn is_held(&self) -> bool {
         self.blocked_until | u64::from(self.pending) != 0
     }
 }

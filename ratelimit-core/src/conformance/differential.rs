@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::future::join_all;
 
 use super::{ALGORITHMS, fresh_charge};
 use crate::{
@@ -20,16 +21,21 @@ const MAXES: [u32; 8] = [1, 2, 5, 32, 33, 100, 999_983, u32::MAX];
 ///
 /// On the first verdict that differs from the memory store's, or store error.
 pub async fn agrees_with_memory(store: &dyn Store, clock: &FakeClock, seed: u64, steps: usize) {
-    play(store, clock, seed, steps, 3).await;
+    play(store, clock, seed, steps, 3, 1).await;
 }
 
 /// The same without batches, for a store that charges and undoes them. An undone hit may leave a
 /// `sliding` cell to expire slightly later.
 pub async fn agrees_with_memory_one_counter_at_a_time(store: &dyn Store, clock: &FakeClock, seed: u64, steps: usize) {
-    play(store, clock, seed, steps, 1).await;
+    play(store, clock, seed, steps, 1, 1).await;
 }
 
-async fn play(store: &dyn Store, clock: &FakeClock, seed: u64, steps: usize, largest_batch: usize) {
+/// The same with several calls in flight, for a store that decides them in the order of their start.
+pub async fn agrees_with_memory_in_bursts(store: &dyn Store, clock: &FakeClock, seed: u64, steps: usize) {
+    play(store, clock, seed, steps, 3, 8).await;
+}
+
+async fn play(store: &dyn Store, clock: &FakeClock, seed: u64, steps: usize, largest_batch: usize, in_flight: usize) {
     let (memory, mut rng) = (MemoryStore::with_clock(1000, clock.clone()), Rng::with_seed(seed));
     let window = pick(&mut rng, &WINDOWS);
     let mut counters = ALGORITHMS.map(|algorithm| fresh_charge(Terms::new(algorithm, 1, window)));
@@ -71,16 +77,22 @@ async fn play(store: &dyn Store, clock: &FakeClock, seed: u64, steps: usize, lar
                 compare(actual, expected, &(settlement(receipts[0]), charge.terms));
             }
             _ => {
-                let batch: Vec<Charge> = (0..rng.usize(1..=largest_batch))
-                    .map(|_| vary_hit(counters[rng.usize(..4)].clone(), &mut rng))
-                    .collect();
-                let actual = store.charge(&batch).await.expect("the store failed a charge");
-                let expected = memory.charge(&batch).await.expect("memory never fails");
-                assert_eq!(actual.len(), batch.len(), "each charge has a verdict");
-                for ((charge, actual), expected) in batch.iter().zip(actual).zip(expected) {
-                    compare(actual, expected, &(charge.terms, batch.len()));
-                    open.extend(actual.receipt.zip(expected.receipt).map(|receipts| (charge.clone(), receipts.into())));
-                    last_wait = expected.wait.max(expected.reset);
+                let batch = |rng: &mut Rng| -> Vec<Charge> {
+                    (0..rng.usize(1..=largest_batch)).map(|_| vary_hit(counters[rng.usize(..4)].clone(), rng)).collect()
+                };
+                let batches: Vec<_> = (0..rng.usize(1..=in_flight)).map(|_| batch(&mut rng)).collect();
+                let answers = join_all(batches.iter().map(|batch| store.charge(batch))).await;
+                for (batch, actual) in batches.iter().zip(answers) {
+                    let actual = actual.expect("the store failed a charge");
+                    let expected = memory.charge(batch).await.expect("memory never fails");
+                    assert_eq!(actual.len(), batch.len(), "each charge has a verdict");
+                    for ((charge, actual), expected) in batch.iter().zip(actual).zip(expected) {
+                        compare(actual, expected, &(charge.terms, batch.len()));
+                        open.extend(
+                            actual.receipt.zip(expected.receipt).map(|receipts| (charge.clone(), receipts.into())),
+                        );
+                        last_wait = expected.wait.max(expected.reset);
+                    }
                 }
             }
         }

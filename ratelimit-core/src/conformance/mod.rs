@@ -17,7 +17,7 @@
 mod cases;
 mod differential;
 
-pub use differential::{agrees_with_memory, agrees_with_memory_one_counter_at_a_time};
+pub use differential::{agrees_with_memory, agrees_with_memory_in_bursts, agrees_with_memory_one_counter_at_a_time};
 
 use crate::{
     Algorithm, FakeClock, Rule, Store,

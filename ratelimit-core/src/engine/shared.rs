@@ -1,11 +1,6 @@
 //! Calls to a store that can be slow or down.
 
-use std::{
-    collections::BTreeSet,
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -13,7 +8,9 @@ use smallvec::SmallVec;
 use super::{Claim, breaker::Breaker, refusals::Refusals};
 use crate::{
     algorithm::{Settlement, Terms, Verdict},
-    background, observe,
+    background,
+    clock::Clock,
+    observe,
     rule::Series,
     store::{Charge, Store, StoreError},
 };
@@ -84,12 +81,13 @@ impl Shared {
 
     async fn guarded<T>(self: &Arc<Self>, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
         self.breaker.check()?;
-        let started = Instant::now();
+        let clock = Clock::monotonic();
+        let started = clock.now();
         let result = self.within_deadline(call).await;
         match &result {
             Ok(_) => {
                 self.breaker.succeeded();
-                observe::store_answered(started.elapsed());
+                observe::store_answered(Duration::from_micros(clock.now().saturating_sub(started)));
             }
             Err(error) if self.breaker.failed(error) => self.probe_until_back(),
             Err(_) => {}

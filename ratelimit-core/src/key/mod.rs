@@ -13,7 +13,7 @@ use std::net::IpAddr;
 
 pub use address::Address;
 pub use identity::{Client, Identity};
-pub(crate) use simple::{word_of, write_simple_text};
+pub(crate) use simple::write_simple_text;
 use smallvec::SmallVec;
 pub use value::{KeyValue, KeyValues, Value};
 

@@ -2,7 +2,10 @@
 //! word at a time on its way into the hasher, and needs no buffer.
 
 use super::Kind;
-use crate::grammar::{Folding, Placeholder, Source};
+use crate::{
+    algorithm::little_endian,
+    grammar::{Folding, Placeholder, Source},
+};
 
 const EACH_BYTE: u64 = u64::MAX / 0xff;
 
@@ -22,7 +25,7 @@ pub(crate) fn write_simple_text(placeholder: &Placeholder, text: &[u8], mut writ
     let (words, rest) = text.as_chunks();
     let last = match text.last_chunk() {
         Some(last) => u64::from_le_bytes(*last).unbounded_shr(64 - 8 * rest.len() as u32),
-        None => word_of(rest),
+        None => little_endian::word(rest),
     };
     let mut seen = last;
     for word in words.iter().copied().map(u64::from_le_bytes) {
@@ -34,12 +37,6 @@ pub(crate) fn write_simple_text(placeholder: &Placeholder, text: &[u8], mut writ
         write(Kind::Text as u64);
     }
     (seen & (0x80 * EACH_BYTE) == 0).then_some(())
-}
-
-/// Up to eight bytes as a little-endian word.
-#[inline(always)]
-pub(crate) fn word_of(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte))
 }
 
 /// Sets `case_bits` in the capitals among eight ASCII bytes. A byte's top bit shows each comparison.

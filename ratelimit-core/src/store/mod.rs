@@ -12,6 +12,7 @@ mod url;
 use std::{error::Error, fmt, sync::Arc};
 
 pub use async_trait::async_trait;
+use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 pub use memory::MemoryStore;
 pub(crate) use memory::Spot;
 use sha2::{Digest, Sha256};
@@ -73,26 +74,28 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// The counter's stored key: `<prefix>:v1:<32 hexadecimal digits>`.
+    /// The counter's stored key: `<prefix>:v1:<22 characters of base64url>`.
     pub fn key(&self) -> String {
-        let mut key = String::with_capacity(self.prefix.len() + 36);
-        key.push_str(self.prefix);
-        key.push_str(":v1:");
-        key.push_str(uuid::Uuid::from_u128(self.digest).simple().encode_lower(&mut [0; 32]));
+        let mut key = String::with_capacity(self.prefix.len() + 26);
+        self.write_key(&mut key);
         key
+    }
+
+    pub(crate) fn write_key(&self, key: &mut String) {
+        key.extend([self.prefix, ":v1:"]);
+        URL_SAFE_NO_PAD.encode_string(self.digest.to_be_bytes(), key);
     }
 }
 
 /// A counter's identity in shared stores. Every instance and every release must agree on it.
 pub(crate) fn digest(series: &Series, key: &[u8]) -> u128 {
-    let hash = Sha256::new()
-        .chain_update((series.name.len() as u16).to_le_bytes())
-        .chain_update(series.name)
-        .chain_update(&series.algorithm.as_str().as_bytes()[..1])
-        .chain_update(series.window.to_le_bytes())
-        .chain_update(key)
-        .finalize();
-    u128::from_be_bytes(std::array::from_fn(|index| hash[index]))
+    let mut hasher = Sha256::new();
+    let (name_length, algorithm) =
+        ((series.name.len() as u16).to_le_bytes(), &series.algorithm.as_str().as_bytes()[..1]);
+    for part in [&name_length, series.name.as_bytes(), algorithm, &series.window.to_le_bytes(), key] {
+        hasher.update(part);
+    }
+    u128::from_be_bytes(hasher.finalize().as_chunks().0[0])
 }
 
 /// A store could not answer. The message is logged, so it must hold no password.

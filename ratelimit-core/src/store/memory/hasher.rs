@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hasher, RandomState};
 
 use siphasher::sip::SipHasher13;
 
-use crate::{grammar::Placeholder, key, store::Charge};
+use crate::{algorithm::little_endian, grammar::Placeholder, key, store::Charge};
 
 pub(crate) struct KeyHasher(u64, u64);
 
@@ -55,7 +55,7 @@ impl KeyHasher {
         let (mut hasher, (words, rest)) = (self.start(), key.as_chunks());
         words.iter().for_each(|word| hasher.write_u64(u64::from_le_bytes(*word)));
         if !rest.is_empty() {
-            hasher.write_u64(key::word_of(rest));
+            hasher.write_u64(little_endian::word(rest));
         }
         hasher.finish()
     }

@@ -63,13 +63,15 @@ impl Lanes {
         let free = (0..LANES).filter(|&index| self.lanes[index].is_free());
         let is_last_free = free.clone().count() == 1;
         let index = free.max_by_key(|&index| self.lanes[index].followers.len())?;
-        let brisk = self.lanes.iter().filter(|lane| !lane.is_free() && !lane.is_slow()).count();
+        let mut brisk = self.lanes.iter().filter(|lane| !lane.is_free() && !lane.is_slow());
+        // A few calls beside a large batch wait for it, and are joined by those that come meanwhile.
+        let is_worth_a_lane = brisk.clone().count() < BRISK_LANES && brisk.all(|lane| lane.counters.len() <= self.unassigned.len());
         let lane = &mut self.lanes[index];
         lane.followers.retain(Job::is_wanted);
         let mut batch: Vec<Job> = lane.followers.drain(..lane.followers.len().min(JOBS_PER_BATCH)).collect();
         // Newcomers join the followers of a slow batch only if there is no other lane for them.
         let takes_newcomers = match batch.is_empty() {
-            true => brisk < BRISK_LANES || self.unassigned.len() >= JOBS_PER_BATCH,
+            true => is_worth_a_lane || self.unassigned.len() >= JOBS_PER_BATCH,
             false => !lane.is_slow() || is_last_free,
         };
         let room = batch.len() + if takes_newcomers { JOBS_PER_BATCH } else { 0 };

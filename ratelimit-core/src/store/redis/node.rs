@@ -28,8 +28,8 @@ use crate::{
     },
 };
 
-/// Redis serves nobody else during a script, and a batch of this size takes it about 0.2 ms.
-const CHARGES_PER_BATCH: usize = 64;
+/// Redis serves nobody else during a script, and a batch of this size takes it about 0.3 ms.
+const CHARGES_PER_BATCH: usize = 128;
 const BATCHES_IN_FLIGHT: usize = 8;
 
 /// After this long without a call, the server may have closed the connection unnoticed.

@@ -6,7 +6,10 @@ use redis::{Cmd, ErrorKind, RedisResult, Script, ServerErrorKind, Value, aio::Mu
 
 use super::node::Failure;
 use crate::{
-    algorithm::little_endian::put,
+    algorithm::{
+        Admission,
+        little_endian::{put, take},
+    },
     clock::FakeClock,
     grammar::Algorithm,
     observe,
@@ -18,8 +21,6 @@ use crate::{
 
 const SOURCE: &str = include_str!("decide.lua");
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
-
-const VERDICT_BYTES: usize = 5 * 8;
 
 /// Redis expires keys in real time, which must not overtake a fake clock that stands still.
 const LEAST_TTL_MS_WITH_FAKE_CLOCK: u64 = 3_600_000;
@@ -36,8 +37,11 @@ pub(super) async fn run(
     let call = |name: &str, script: &str| {
         let mut command = Cmd::with_capacity(counters.len() + 4, counters.len() * 64 + input.len() + 64);
         command.arg(name).arg(script).arg(counters.len());
+        let mut key = String::with_capacity(64);
         for counter in &counters {
-            command.arg(counter.key());
+            key.clear();
+            counter.write_key(&mut key);
+            command.arg(&key);
         }
         command.arg(&input[..]);
         command
@@ -55,10 +59,8 @@ pub(super) async fn run(
             reply => reply?,
         }
     };
-    match reply {
-        Value::BulkString(bytes) if bytes.len() == indexes.len() * VERDICT_BYTES + 8 => Ok(decode(&bytes)),
-        _ => Err((ErrorKind::UnexpectedReturnType, "the script's reply has the wrong shape").into()),
-    }
+    let verdicts = if let Value::BulkString(bytes) = reply { decode(&bytes, jobs) } else { None };
+    verdicts.ok_or_else(|| (ErrorKind::UnexpectedReturnType, "the script's reply has the wrong shape").into())
 }
 
 fn encode(jobs: &[Job<Failure>], counters: &[usize], clock: Option<&FakeClock>) -> Vec<u8> {
@@ -108,15 +110,25 @@ fn encode(jobs: &[Job<Failure>], counters: &[usize], clock: Option<&FakeClock>) 
     input
 }
 
-fn decode(reply: &[u8]) -> Vec<Verdict> {
-    let (verdicts, corrupt) = reply.as_chunks::<8>().0.as_chunks::<5>();
-    if corrupt != [[0; 8]] {
+fn decode(reply: &[u8], jobs: &[Job<Failure>]) -> Option<Vec<Verdict>> {
+    let (mut replies, ending) = reply.split_last_chunk::<11>()?;
+    let [now, corrupt] = take(ending, [7, 4]);
+    if corrupt > 0 {
         observe::corrupt_counter();
     }
-    let verdict = |fields: &[[u8; 8]; 5]| {
-        let [flags, used, reset, wait, at] = fields.map(|field| f64::from_le_bytes(field) as u64);
-        let receipt = (flags & 4 != 0).then_some(Receipt { generation: (flags >> 3) as u32, at });
-        Verdict { fits: flags & 1 != 0, blocked: flags & 2 != 0, used: used as u32, reset, wait, receipt }
-    };
-    verdicts.iter().map(verdict).collect()
+    let mut verdicts = Vec::with_capacity(jobs.len());
+    for charge in jobs.iter().flat_map(|job| &job.charges) {
+        let [is_routine, flags, at, used, time, generation] = take(replies.split_off(..24)?, [1, 1, 7, 4, 7, 4]);
+        let (used, receipt) = (used as u32, Receipt { generation: generation as u32, at });
+        verdicts.push(if is_routine != 0 {
+            let oldest_at = if time == 0 { at } else { time };
+            Admission { used, reset: (oldest_at + charge.terms.window).saturating_sub(now), receipt }.into()
+        } else {
+            let [fits_at] = take(replies.split_off(..7)?, [7]);
+            let (reset, wait) = (time.saturating_sub(now), fits_at.saturating_sub(now));
+            let [fits, blocked, is_recorded] = [1, 2, 4].map(|flag| flags & flag != 0);
+            Verdict { fits, blocked, used, reset, wait, receipt: is_recorded.then_some(receipt) }
+        });
+    }
+    replies.is_empty().then_some(verdicts)
 }
