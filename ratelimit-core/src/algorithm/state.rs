@@ -104,6 +104,17 @@ impl State {
         hits_end.max(self.blocked_until())
     }
 
+    /// Whether [`expires_at`](Self::expires_at) has come. Most live counters show that inline.
+    #[inline]
+    pub(crate) fn has_expired(&self, algorithm: Algorithm, window: Micros, now: Micros) -> bool {
+        let is_recent = algorithm != Algorithm::Bucket && self.count > 0 && self.at + window > now;
+        !is_recent && self.expires_at(algorithm, window) <= now
+    }
+
+    pub(crate) fn into_allocation(self) -> Option<Box<impl Send>> {
+        self.extra
+    }
+
     /// Whether the cost fits. A refusal may start a block.
     #[inline(always)]
     pub(super) fn check(&mut self, terms: &Terms, now: Micros) -> bool {

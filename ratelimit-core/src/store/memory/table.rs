@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A shard of a full store stays under the 3,584 entries that 4,096 buckets hold. That wastes
-/// little memory, and keeps a resize or a sweep of one shard far below a millisecond.
+/// little memory, and keeps a resize of one shard far below a millisecond.
 const ENTRIES_PER_SHARD: usize = 3200;
 
 /// A keyed hash of a counter's key, less the one bit that [`Entry`] uses as a flag.
@@ -87,8 +87,7 @@ impl Shard {
         self.0.find_entry(fingerprint.0, |entry| entry.fingerprint() == fingerprint).map(|entry| entry.remove()).is_ok()
     }
 
-    /// Gives memory back after a flood has expired. The old table is returned, to be freed after
-    /// the lock is released: the allocator may take milliseconds to hand pages to the system.
+    /// Gives memory back after a flood has expired. The old table is returned, to be freed later.
     pub(super) fn shrink(&mut self) -> Option<Self> {
         (self.0.len() < self.0.num_buckets() / 8).then(|| self.rebuild(self.0.len() * 2))
     }
@@ -120,6 +119,6 @@ impl Table {
     }
 
     pub(super) fn has_expired(&self, entry: &Entry, now: Micros) -> bool {
-        entry.state.expires_at(self.series.algorithm, self.series.window) <= now
+        entry.state.has_expired(self.series.algorithm, self.series.window, now)
     }
 }

@@ -5,6 +5,12 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep, sleep_until},
+};
+
 use super::{
     Inner, Spot,
     table::{Entry, Fingerprint, Shard, Table},
@@ -14,15 +20,32 @@ use crate::{algorithm::State, background, observe};
 /// How many counters eviction looks at before it settles for one that is refusing.
 const SAMPLE: usize = 32;
 
+const BUCKETS_PER_STEP: usize = 512;
+
+/// glibc tidies freed blocks in a later call, a worker's say, at about a microsecond each. So the
+/// allocations of swept counters are freed a few at a time, unless that falls too far behind.
+const FREES_PER_MILLISECOND: usize = 128;
+
 pub(super) fn start_sweeping(store: Weak<Inner>) {
     background::spawn(async move {
+        let mut unfreed = Vec::new();
         for second in 1_u64.. {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            let due = Instant::now() + Duration::from_secs(1);
+            while !unfreed.is_empty() && Instant::now() < due {
+                unfreed.truncate(unfreed.len().saturating_sub(FREES_PER_MILLISECOND));
+                sleep(Duration::from_millis(1)).await;
+            }
+            sleep_until(due).await;
             let Some(store) = store.upgrade() else { return };
+            let (len, capacity) = (store.len.load(Relaxed), store.capacity.load(Relaxed));
+            // Counters and what they have left behind stay within the capacity together.
+            unfreed.truncate(capacity.saturating_sub(len));
+            unfreed.shrink_to(2 * unfreed.len());
             // Near capacity, an expired counter may cost a live one its place.
-            if second % 10 == 0 || store.len.load(Relaxed) > store.capacity.load(Relaxed) / 4 * 3 {
-                for () in store.sweep_steps() {
-                    tokio::task::yield_now().await;
+            if second % 10 == 0 || len > capacity / 4 * 3 {
+                for expired in store.sweep_steps() {
+                    unfreed.extend(expired.into_iter().filter_map(|entry| entry.state.into_allocation()));
+                    yield_now().await;
                 }
             }
         }
@@ -30,20 +53,34 @@ pub(super) fn start_sweeping(store: Weak<Inner>) {
 }
 
 impl Inner {
-    /// Sweeps one shard for each item taken.
-    pub(super) fn sweep_steps(&self) -> impl Iterator<Item = ()> + Send {
+    /// Sweeps part of a shard for each item taken, which holds the counters removed.
+    pub(super) fn sweep_steps(&self) -> impl Iterator<Item = Vec<Entry>> + Send {
         let indexes = self.in_use.read().clone();
         let tables = indexes.into_iter().filter_map(|index| self.tables.get(index));
         tables.filter(|table| table.len.load(Relaxed) > 0).flat_map(move |table| {
-            table.shards.iter().filter(|shard| !shard.lock().0.is_empty()).map(move |shard| {
-                let mut shard = shard.lock();
-                let (now, before) = (self.clock.now(), shard.0.len());
-                shard.0.retain(|entry| !table.has_expired(entry, now));
-                self.count_removed(table, before - shard.0.len());
-                let outgrown = shard.shrink();
-                drop((shard, outgrown));
+            table.shards.iter().filter(|shard| !shard.lock().0.is_empty()).flat_map(move |shard| {
+                let buckets = shard.lock().0.num_buckets();
+                (0..buckets).step_by(BUCKETS_PER_STEP).map(move |first| self.sweep_step(table, shard, first))
             })
         })
+    }
+
+    /// If the shard is rebuilt between two steps, what they miss waits for the next sweep.
+    fn sweep_step(&self, table: &Table, shard: &Mutex<Shard>, first: usize) -> Vec<Entry> {
+        let mut expired = Vec::new();
+        let (now, end, mut shard) = (self.clock.now(), first + BUCKETS_PER_STEP, shard.lock());
+        for bucket in first..end.min(shard.0.num_buckets()) {
+            if let Ok(entry) = shard.0.get_bucket_entry(bucket)
+                && table.has_expired(entry.get(), now)
+            {
+                expired.push(entry.remove().0);
+            }
+        }
+        self.count_removed(table, expired.len());
+        let outgrown = if end >= shard.0.num_buckets() { shard.shrink() } else { None };
+        // Nothing is freed while a worker may be waiting for the lock.
+        drop((shard, outgrown));
+        expired
     }
 
     /// Counts the entry while its shard is locked, so that no removal is counted before it.

@@ -65,7 +65,8 @@ impl Lanes {
         let index = free.max_by_key(|&index| self.lanes[index].followers.len())?;
         let mut brisk = self.lanes.iter().filter(|lane| !lane.is_free() && !lane.is_slow());
         // A few calls beside a large batch wait for it, and are joined by those that come meanwhile.
-        let is_worth_a_lane = brisk.clone().count() < BRISK_LANES && brisk.all(|lane| lane.counters.len() <= self.unassigned.len());
+        let is_worth_a_lane =
+            brisk.clone().count() < BRISK_LANES && brisk.all(|lane| lane.counters.len() <= self.unassigned.len());
         let lane = &mut self.lanes[index];
         lane.followers.retain(Job::is_wanted);
         let mut batch: Vec<Job> = lane.followers.drain(..lane.followers.len().min(JOBS_PER_BATCH)).collect();
