@@ -9,7 +9,10 @@ mod ranges;
 use std::{
     cell::Cell,
     net::{IpAddr, Ipv4Addr},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use actix_web::{
@@ -86,7 +89,7 @@ impl Addresses {
         if (self.hops.is_some() || !self.proxies.is_empty()) && self.trusts(peer) {
             return self.forwarded_client(head).or(peer).or(self.no_peer);
         }
-        if peer.is_none_or(Address::is_internal) && !self.has_warned.load(Relaxed) {
+        if is_sampled() {
             self.warn_if_forwarded(head);
         }
         peer.or(self.no_peer)
@@ -115,6 +118,7 @@ impl Addresses {
         nearest
     }
 
+    #[cold]
     fn warn_if_forwarded(&self, head: &RequestHead) {
         const HEADERS: [HeaderName; 4] = [
             X_FORWARDED_FOR,
@@ -122,10 +126,9 @@ impl Addresses {
             HeaderName::from_static("x-real-ip"),
             HeaderName::from_static("cf-connecting-ip"),
         ];
-        thread_local!(static SEEN: Cell<u32> = const { Cell::new(0) });
-        // Internal traffic without a proxy should not pay for four lookups on every request.
-        let seen = SEEN.replace(SEEN.get().wrapping_add(1));
-        if (seen < 1024 || seen.is_multiple_of(64))
+        static INTERNAL: LazyLock<Ranges> = LazyLock::new(Ranges::internal);
+        if !self.has_warned.load(Relaxed)
+            && head.peer_addr.is_none_or(|peer| INTERNAL.contains(peer.ip().into()))
             && let Some(header) = HEADERS.into_iter().find(|header| head.headers.contains_key(header))
             && !self.has_warned.swap(true, Relaxed)
         {
@@ -135,4 +138,12 @@ impl Addresses {
             );
         }
     }
+}
+
+/// A worker's first requests and then a few, so that not every one pays for looking at four headers.
+#[inline(always)]
+fn is_sampled() -> bool {
+    thread_local!(static SEEN: Cell<u32> = const { Cell::new(0) });
+    let seen = SEEN.replace(SEEN.get().wrapping_add(1));
+    seen < 1024 || seen.is_multiple_of(61)
 }

@@ -43,6 +43,11 @@ impl Ranges {
         Ok(ranges)
     }
 
+    /// The loopback and private addresses.
+    pub(super) fn internal() -> Self {
+        Self { networks: LOOPBACK.into_iter().chain(PRIVATE).filter_map(network).map(span).collect(), has_unix: true }
+    }
+
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.networks.is_empty() && !self.has_unix

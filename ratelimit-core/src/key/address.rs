@@ -22,15 +22,6 @@ impl Address {
         read(&bytes)
     }
 
-    /// Whether it is a loopback or a private address.
-    #[inline(always)]
-    pub fn is_internal(self) -> bool {
-        match self.ipv4().map(std::net::Ipv4Addr::from_bits) {
-            Some(ipv4) => ipv4.is_private() || ipv4.is_loopback(),
-            None => Ipv6Addr::from_bits(self.0).is_unique_local() || self.0 == 1,
-        }
-    }
-
     #[inline(always)]
     fn ipv4(self) -> Option<u32> {
         (self.0 >> 32 == 0xffff).then_some(self.0 as u32)

@@ -17,11 +17,11 @@ use crate::{
 impl MemoryStore {
     /// Records a hit that has a cost.
     pub(crate) fn admit(&self, spot: Spot, terms: &Terms) -> Option<Admission> {
-        let now = self.0.clock.now();
         let mut shard = self.0.shard(spot).lock();
-        let Some(entry) = shard.find_mut(Fingerprint::new(spot.hash)) else {
-            return self.admit_first(shard, spot, terms, now);
-        };
+        let entry = shard.find_mut(Fingerprint::new(spot.hash));
+        // Read here, the clock's time passes while the entry is on its way from memory.
+        let now = self.0.clock.now();
+        let Some(entry) = entry else { return self.admit_first(shard, spot, terms, now) };
         if entry.state.has_room_to_spare(terms, now) { Some(entry.admit(terms, now)) } else { None }
     }
 
