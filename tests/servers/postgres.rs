@@ -1,8 +1,9 @@
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
+use actix_web::rt::time::sleep;
 use deadpool_postgres::{Manager, Pool, tokio_postgres::NoTls};
 use futures_util::future::join_all;
-use ratelimit_actix::{FakeClock, OnError, PostgresStore, rule};
+use ratelimit_actix::{Algorithm, FakeClock, OnError, PostgresStore, Store, conformance, rule, store::Terms};
 
 use crate::{
     every_store::{self, PINNED_KEY, admitted, five, follows_on_error, instance, patient, patient_on, resumes},
@@ -175,4 +176,35 @@ async fn one_stuck_key_holds_one_connection_and_no_other_key() {
         tokio::join!(flood, served).0.iter().flatten().count()
     };
     assert_eq!(tokio::join!(admitted(&limiter, "hot", 1), others), (1, 3));
+}
+
+#[actix_web::test]
+async fn a_run_of_slow_batches_on_hot_keys_does_not_starve_other_keys() {
+    let postgres = Postgres::start();
+    let store = PostgresStore::from_url(&postgres.url()).unwrap();
+    let fresh = || conformance::fresh_charge(Terms::new(Algorithm::Fixed, 1_000_000, 60_000_000));
+    store.charge(&[fresh()]).await.unwrap();
+    // Two statements make each batch just slow, as a distant server would.
+    postgres.sql(
+        "CREATE FUNCTION slow() RETURNS trigger AS $$ BEGIN PERFORM pg_sleep(0.0105); RETURN NULL; END $$ LANGUAGE plpgsql;
+         CREATE TRIGGER slow BEFORE INSERT ON ratelimit_counters FOR EACH STATEMENT EXECUTE FUNCTION slow()",
+    );
+    let (hot, hot_calls) = ([fresh(), fresh()], Cell::new(0));
+    let hot_client = async |client: u64| {
+        sleep(Duration::from_millis(client * 13)).await;
+        while hot_calls.get() < 200 {
+            store.charge(&hot).await.unwrap();
+            hot_calls.set(hot_calls.get() + 1);
+            sleep(Duration::from_millis(12)).await;
+        }
+    };
+    let others = async {
+        while hot_calls.get() < 200 {
+            sleep(Duration::from_millis(97)).await;
+            let before = hot_calls.get();
+            store.charge(&[fresh()]).await.unwrap();
+            assert!(hot_calls.get() - before < 20, "{} hot calls went first", hot_calls.get() - before);
+        }
+    };
+    tokio::join!(hot_client(0), hot_client(1), others);
 }

@@ -61,18 +61,18 @@ impl MemoryStore {
             }
             locked.push(shard);
         }
-        let mut has_grown = false;
-        for (position, ((spot, terms), mut shard)) in hits.clone().zip(locked).enumerate() {
-            let admission = match shard.find_mut(Fingerprint::new(spot.hash)) {
+        let (mut admissions, mut has_grown) = (SmallVec::<[_; 4]>::new(), false);
+        for ((spot, terms), mut shard) in hits.clone().zip(locked) {
+            admissions.push(match shard.find_mut(Fingerprint::new(spot.hash)) {
                 Some(entry) => entry.admit(terms, now),
                 None => {
                     has_grown = true;
                     self.0.insert(&mut shard, spot, State::default()).admit(terms, now)
                 }
-            };
-            drop(shard);
-            admitted(position, admission);
+            });
         }
+        // Not under the locks, since it reaches the application's metrics recorder.
+        admissions.iter().enumerate().for_each(|(position, admission)| admitted(position, *admission));
         if has_grown {
             self.0.make_room(&hits.map(|(spot, _)| spot).collect::<SmallVec<[_; 4]>>());
         }

@@ -39,7 +39,10 @@ pub(super) fn start_sweeping(store: Weak<Inner>) {
             let Some(store) = store.upgrade() else { return };
             let (len, capacity) = (store.len.load(Relaxed), store.capacity.load(Relaxed));
             // Counters and what they have left behind stay within the capacity together.
-            unfreed.truncate(capacity.saturating_sub(len));
+            while unfreed.len() > capacity.saturating_sub(len) {
+                unfreed.truncate(unfreed.len().saturating_sub(FREES_PER_MILLISECOND));
+                yield_now().await;
+            }
             unfreed.shrink_to(2 * unfreed.len());
             // Near capacity, an expired counter may cost a live one its place.
             if second % 10 == 0 || len > capacity / 4 * 3 {

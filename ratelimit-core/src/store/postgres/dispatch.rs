@@ -55,6 +55,8 @@ impl Lane {
 struct Lanes {
     lanes: [Lane; LANES],
     unassigned: VecDeque<Job>,
+    /// From then on, the unassigned calls get any free lane, whatever else is running.
+    overdue_at: Option<Instant>,
 }
 
 impl Lanes {
@@ -67,12 +69,13 @@ impl Lanes {
         // A few calls beside a large batch wait for it, and are joined by those that come meanwhile.
         let is_worth_a_lane =
             brisk.clone().count() < BRISK_LANES && brisk.all(|lane| lane.counters.len() <= self.unassigned.len());
+        let is_overdue = self.overdue_at.is_some_and(|at| at <= Instant::now());
         let lane = &mut self.lanes[index];
         lane.followers.retain(Job::is_wanted);
         let mut batch: Vec<Job> = lane.followers.drain(..lane.followers.len().min(JOBS_PER_BATCH)).collect();
         // Newcomers join the followers of a slow batch only if there is no other lane for them.
         let takes_newcomers = match batch.is_empty() {
-            true => is_worth_a_lane || self.unassigned.len() >= JOBS_PER_BATCH,
+            true => is_worth_a_lane || is_overdue || self.unassigned.len() >= JOBS_PER_BATCH,
             false => !lane.is_slow() || is_last_free,
         };
         let room = batch.len() + if takes_newcomers { JOBS_PER_BATCH } else { 0 };
@@ -80,6 +83,9 @@ impl Lanes {
             && let Some(job) = self.unassigned.pop_front()
         {
             batch.extend(self.unless_held(job).filter(Job::is_wanted));
+        }
+        if self.unassigned.is_empty() {
+            self.overdue_at = None;
         }
         self.lanes[index].started = Some(Instant::now());
         self.lanes[index].counters.extend(batch.iter().flat_map(|job| &job.charges).map(|charge| charge.digest));
@@ -105,12 +111,13 @@ pub(super) async fn serve(database: Arc<Database>, mut waiting: mpsc::UnboundedR
                 index
             });
         }
+        // With no lane free, only the end of a batch helps those that are overdue.
+        let has_free_lane = lanes.lanes.iter().any(Lane::is_free);
         let finished = async {
-            match (running.is_empty(), lanes.unassigned.is_empty()) {
+            match (running.is_empty(), lanes.overdue_at.filter(|_| has_free_lane)) {
                 (true, _) => std::future::pending().await,
-                (false, true) => running.next().await,
-                // By then the running batches count as slow, and another lane may open.
-                (false, false) => tokio::time::timeout(SLOW, running.next()).await.unwrap_or(None),
+                (false, None) => running.next().await,
+                (false, Some(at)) => tokio::time::timeout_at(at.into(), running.next()).await.unwrap_or(None),
             }
         };
         let finished = match select(pin!(waiting.recv_many(&mut arrived, usize::MAX)), pin!(finished)).await {
@@ -119,8 +126,10 @@ pub(super) async fn serve(database: Arc<Database>, mut waiting: mpsc::UnboundedR
             Either::Right((finished, _)) => finished,
         };
         for job in arrived.drain(..) {
-            let job = lanes.unless_held(job);
-            lanes.unassigned.extend(job);
+            if let Some(job) = lanes.unless_held(job) {
+                lanes.overdue_at.get_or_insert_with(|| Instant::now() + SLOW);
+                lanes.unassigned.push_back(job);
+            }
         }
         if let Some(index) = finished {
             lanes.lanes[index].counters.clear();
