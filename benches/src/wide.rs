@@ -144,12 +144,12 @@ fn guards() {
         &from,
     );
     for routes in [10, 1000] {
-        let path = |id: u32| format!("/r{}/{id}", routes / 2);
-        row(&format!("`<route>`, the middle of {routes}, paths that recur"), limiter, "<route>", routes, &|client| {
-            from(client).uri(&path(client % 100))
+        // A known path costs the same wherever its route is, and routing to a later one would drown that.
+        row(&format!("`<route>`, the first of {routes}, paths that recur"), limiter, "<route>", routes, &|client| {
+            from(client).uri(&format!("/r0/{}", client % 100))
         });
         row(&format!("`<route>`, the middle of {routes}, ever new paths"), limiter, "<route>", routes, &|client| {
-            from(client).uri(&path(fastrand::u32(..)))
+            from(client).uri(&format!("/r{}/{}", routes / 2, fastrand::u32(..)))
         });
     }
     for (proxies, label) in [(0, "one proxy"), (9, "10 proxies"), (63, "64 proxies")] {

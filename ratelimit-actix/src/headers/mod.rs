@@ -126,10 +126,15 @@ pub(crate) fn whole_seconds(span: Micros) -> u32 {
 /// A header value, without allocating if the number has up to four digits.
 #[inline(always)]
 pub(crate) fn number(value: u32) -> HeaderValue {
-    static DIGITS: LazyLock<String> = LazyLock::new(|| (0..10_000).map(|value| format!("{value:04}")).collect());
-    if value >= 10_000 {
-        return HeaderValue::from_str(itoa::Buffer::new().format(value)).unwrap_or_else(|_| value.into());
+    static SMALL: LazyLock<Box<[HeaderValue]>> = LazyLock::new(small_numbers);
+    match SMALL.get(value as usize) {
+        Some(small) => small.clone(),
+        None => HeaderValue::from_str(itoa::Buffer::new().format(value)).unwrap_or_else(|_| value.into()),
     }
-    let end = (value as usize + 1) * 4;
-    HeaderValue::from_static(&DIGITS[end - 1 - value.checked_ilog10().unwrap_or(0) as usize..end])
+}
+
+/// Their text is static, so that a clone counts no references.
+fn small_numbers() -> Box<[HeaderValue]> {
+    let text: String = (0..10_000).map(|value| format!("{value} ")).collect();
+    text.leak().split_terminator(' ').map(HeaderValue::from_static).collect()
 }
