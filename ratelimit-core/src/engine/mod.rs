@@ -24,7 +24,7 @@ use smallvec::SmallVec;
 
 use self::{claim::Origin, shared::Shared};
 use crate::{
-    algorithm::{Admission, Verdict},
+    algorithm::Verdict,
     bail,
     grammar::{ConfigError, OnError},
     key::Key,
@@ -201,15 +201,8 @@ impl Engine {
         origin: Origin,
         mut record: impl FnMut(&Claim, Ruling),
     ) -> Result<(), Refusal> {
-        let admitted = |position: usize, admission: Admission| {
-            record(&claims[position], Ruling { verdict: admission.into(), origin });
-            observe::admitted(claims[position].series);
-        };
-        if self.memory.admit_all(claims.iter().map(|claim| (spot(claim), &claim.terms)), admitted) {
-            return Ok(());
-        }
         let spots: SmallVec<[Spot; 4]> = claims.iter().map(spot).collect();
-        let verdicts = self.memory.charge_many(&spots, claims.iter().map(|claim| claim.terms));
+        let verdicts = self.memory.charge_many(&spots, claims.iter().map(|claim| &claim.terms));
         conclude(claims.iter().zip(verdicts), origin, &mut record)
     }
 }

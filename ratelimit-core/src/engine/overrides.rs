@@ -135,12 +135,17 @@ impl Tuning {
 
     #[inline]
     pub(super) fn get(&self, series: &Series) -> Override {
-        self.words.get(series.name_index).map_or_else(Override::new, |word| Override::unpack(word.load(Relaxed)))
+        Override::unpack(self.word(series))
     }
 
     #[inline(always)]
     pub(super) fn changes(&self, series: &Series) -> bool {
-        self.words.get(series.name_index).is_some_and(|word| word.load(Relaxed) != 0)
+        self.word(series) != 0
+    }
+
+    #[inline(always)]
+    fn word(&self, series: &Series) -> u64 {
+        self.words.get(series.name_index).map_or(0, |word| word.load(Relaxed))
     }
 
     /// Changes nothing unless every name is known.

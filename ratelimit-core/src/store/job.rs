@@ -1,8 +1,7 @@
 //! A call that waits in a store's queue, to be sent together with others.
 
-use std::{pin::pin, time::Duration};
+use std::{collections::HashMap, pin::pin, time::Duration};
 
-use hashbrown::HashTable;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
@@ -66,17 +65,12 @@ pub(super) async fn unless_abandoned<T, E>(jobs: &[Job<E>], batch: impl Future<O
 
 /// A batch's distinct counters, and for each of its charges the index of its counter.
 pub(super) fn distinct_counters<E>(jobs: &[Job<E>]) -> (Vec<&Charge>, Vec<usize>) {
-    let (mut counters, mut seen) = (Vec::<&Charge>::with_capacity(jobs.len()), HashTable::with_capacity(jobs.len()));
+    let (mut counters, mut seen) = (Vec::with_capacity(jobs.len()), HashMap::with_capacity(jobs.len()));
     let indexes = jobs.iter().flat_map(|job| &job.charges).map(|charge| {
-        // A digest is a hash already, and a batch is too small for crafted ones to slow it.
-        let is_same =
-            |index: &usize| (counters[*index].digest, counters[*index].prefix) == (charge.digest, charge.prefix);
-        let entry = seen.entry(charge.digest as u64, is_same, |index| counters[*index].digest as u64);
-        let index = *entry.or_insert(counters.len()).get();
-        if index == counters.len() {
+        *seen.entry((charge.digest, charge.prefix)).or_insert_with(|| {
             counters.push(charge);
-        }
-        index
+            counters.len() - 1
+        })
     });
     let indexes = indexes.collect();
     (counters, indexes)

@@ -10,7 +10,7 @@ use super::{
     table::{Fingerprint, Shard},
 };
 use crate::{
-    algorithm::{Admission, State, Terms},
+    algorithm::{Admission, State, Terms, Verdict},
     clock::Micros,
 };
 
@@ -42,40 +42,40 @@ impl MemoryStore {
         Some(admission)
     }
 
-    /// Records every hit and passes on its position and admission, or else records none.
+    /// Records every hit, or none.
     #[inline]
-    pub(crate) fn admit_all<'t>(
+    pub(super) fn admit_all<'t>(
         &self,
-        hits: impl Iterator<Item = (Spot, &'t Terms)> + Clone,
-        mut admitted: impl FnMut(usize, Admission),
-    ) -> bool {
+        spots: &[Spot],
+        terms: impl Iterator<Item = &'t Terms> + Clone,
+    ) -> Option<SmallVec<[Verdict; 4]>> {
+        let hits = spots.iter().copied().zip(terms);
         let now = self.0.clock.now();
         let mut locked = SmallVec::<[_; 4]>::new();
         for (spot, terms) in hits.clone() {
             // Never waiting, it needs no order. Two hits on one counter also end here.
-            let Some(mut shard) = self.0.shard(spot).try_lock().filter(|_| terms.cost > 0) else { return false };
+            let mut shard = self.0.shard(spot).try_lock().filter(|_| terms.cost > 0)?;
             let mut fresh = State::default();
             let state = shard.find_mut(Fingerprint::new(spot.hash)).map_or(&mut fresh, |entry| &mut entry.state);
             if !state.has_room_to_spare(terms, now) {
-                return false;
+                return None;
             }
             locked.push(shard);
         }
-        let (mut admissions, mut has_grown) = (SmallVec::<[_; 4]>::new(), false);
-        for ((spot, terms), mut shard) in hits.clone().zip(locked) {
-            admissions.push(match shard.find_mut(Fingerprint::new(spot.hash)) {
+        let (mut verdicts, mut has_grown) = (SmallVec::new(), false);
+        for ((spot, terms), mut shard) in hits.zip(locked) {
+            let admission = match shard.find_mut(Fingerprint::new(spot.hash)) {
                 Some(entry) => entry.admit(terms, now),
                 None => {
                     has_grown = true;
                     self.0.insert(&mut shard, spot, State::default()).admit(terms, now)
                 }
-            });
+            };
+            verdicts.push(admission.into());
         }
-        // Not under the locks, since it reaches the application's metrics recorder.
-        admissions.iter().enumerate().for_each(|(position, admission)| admitted(position, *admission));
         if has_grown {
-            self.0.make_room(&hits.map(|(spot, _)| spot).collect::<SmallVec<[_; 4]>>());
+            self.0.make_room(spots);
         }
-        true
+        Some(verdicts)
     }
 }

@@ -47,7 +47,14 @@ impl MemoryStore {
     }
 
     /// Charges all or nothing, holding the lock of every shard involved.
-    pub(crate) fn charge_many(&self, spots: &[Spot], terms: impl Iterator<Item = Terms>) -> SmallVec<[Verdict; 4]> {
+    pub(crate) fn charge_many<'t>(
+        &self,
+        spots: &[Spot],
+        terms: impl Iterator<Item = &'t Terms> + Clone,
+    ) -> SmallVec<[Verdict; 4]> {
+        if let Some(verdicts) = self.admit_all(spots, terms.clone()) {
+            return verdicts;
+        }
         let place = |spot: &Spot| {
             let table = self.0.table(spot.series);
             (table, table.shard_of(Fingerprint::new(spot.hash)))
@@ -63,7 +70,7 @@ impl MemoryStore {
 
         let mut states = SmallVec::<[State; 4]>::new();
         let mut charges = SmallVec::<[(usize, Terms); 4]>::new();
-        for ((position, spot), terms) in spots.iter().enumerate().zip(terms) {
+        for ((position, spot), terms) in spots.iter().enumerate().zip(terms.copied()) {
             let entry = locks[lock_of(position)].find_mut(Fingerprint::new(spot.hash));
             states.push(entry.map(|entry| std::mem::take(&mut entry.state)).unwrap_or_default());
             charges.push((spots.iter().position(|other| other.is(spot)).unwrap_or(position), terms));

@@ -155,7 +155,7 @@ impl Store for MemoryStore {
             [charge] => vec![self.charge_one(self.spot_of(charge), &charge.terms)],
             _ => {
                 let spots: Vec<_> = charges.iter().map(|charge| self.spot_of(charge)).collect();
-                self.charge_many(&spots, charges.iter().map(|charge| charge.terms)).into_vec()
+                self.charge_many(&spots, charges.iter().map(|charge| &charge.terms)).into_vec()
             }
         })
     }

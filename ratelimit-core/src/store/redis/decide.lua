@@ -240,15 +240,16 @@ while position <= #input do
   if is_refused then
     if kind == LAST_CHARGE then is_refused, culprit = false, nil end
   elseif kind < LAST_CHARGE or charged > 0 then
-    charged = charged + 4
-    undo[charged - 3], undo[charged - 2], undo[charged - 1], undo[charged] = key, head, value, expiry or false
+    charged = charged + 1
+    local slot = charged * 4
+    undo[slot - 3], undo[slot - 2], undo[slot - 1], undo[slot] = key, head, value, expiry or false
     if kind == LAST_CHARGE then
       if culprit then
-        for last = charged, 4, -4 do
+        for last = slot, 4, -4 do
           local undone = undo[last - 3]
           heads[undone], values[undone], expiries[undone] = unpack(undo, last - 2, last)
         end
-        position, step, is_refused = position - 5 * charged / 4, step - charged / 4, true
+        position, step, is_refused = position - 5 * charged, step - charged, true
       end
       charged = 0
     end
