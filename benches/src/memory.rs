@@ -18,14 +18,18 @@ use crate::{
 const CHILD: &str = "BENCH_MEMORY_CHILD";
 
 /// Each measurement has a process of its own, so that none meets what another has freed.
+/// It gets one core, as on a busy server, where the store's sweep has none to itself.
 fn in_own_process(task: &str) -> String {
-    output(Command::new(std::env::current_exe().unwrap()).env(CHILD, task))
+    output(Command::new("taskset").args(["--cpu-list", "0"]).arg(std::env::current_exe().unwrap()).env(CHILD, task))
 }
 
 pub(crate) fn measure_if_child() -> bool {
     let Ok(task) = std::env::var(CHILD) else { return false };
     let [what, keys, hits] = task.split(' ').collect::<Vec<_>>().try_into().unwrap();
     match (what, keys.parse().unwrap(), hits.parse().unwrap()) {
+        ("pauses", 0, _) => {
+            pauses("No limiter: the machine's own pauses", 0..60_000_000, |index| drop(black_box(email(index))));
+        }
         ("pauses", keys, hits) => pauses_of_store(keys, hits),
         (_, keys, hits) => println!("{}", bytes_per_key(what == "ours", keys, hits)),
     }
@@ -81,8 +85,7 @@ fn pauses(work: &str, calls: std::ops::Range<u32>, mut call: impl FnMut(u32)) {
 
 pub(crate) fn run_pauses() {
     println!("| Calls | Median | 99.99% | Slowest | Over 1 ms |\n|---|---|---|---|---|");
-    pauses("No limiter: the machine's own pauses", 0..60_000_000, |index| drop(black_box(email(index))));
-    for (capacity, hits) in [(1_000_000, 1), (1_000_000, 5), (10_000_000, 1)] {
+    for (capacity, hits) in [(0, 0), (1_000_000, 1), (1_000_000, 5), (10_000_000, 1)] {
         println!("{}", in_own_process(&format!("pauses {capacity} {hits}")));
     }
 }
@@ -104,7 +107,8 @@ fn pauses_of_store(capacity: u32, hits: u32) {
     clock.advance(Duration::from_secs(60));
     wait_until("the store's own sweep", || store.counters() < capacity as usize);
     if hits == 1 {
-        return pauses("New keys while all of it is swept", 0..capacity / 2, call);
+        pauses("New keys while all of it is swept", 0..capacity * 5 / 2, |index| call(index / 5));
+        return assert_eq!(store.counters(), capacity as usize / 2, "the sweep has not finished");
     }
     // These go on until the swept counters' allocations have been freed.
     pauses("One key while all of it is swept", 0..60_000_000, |_| {

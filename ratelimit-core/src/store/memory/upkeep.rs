@@ -6,10 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{
-    task::yield_now,
-    time::{Instant, sleep, sleep_until},
-};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     Inner, Spot,
@@ -26,6 +23,17 @@ const BUCKETS_PER_STEP: usize = 512;
 /// allocations of swept counters are freed a few at a time, unless that falls too far behind.
 const FREES_PER_MILLISECOND: usize = 128;
 
+/// On a busy machine the sweep shares a core with a worker, and the scheduler would let it keep
+/// that core for several milliseconds. So it rests after this long.
+const BURST: Duration = Duration::from_micros(250);
+
+async fn rest_if_due(burst_began: &mut Instant) {
+    if burst_began.elapsed() > BURST {
+        sleep(Duration::from_millis(1)).await;
+        *burst_began = Instant::now();
+    }
+}
+
 pub(super) fn start_sweeping(store: Weak<Inner>) {
     background::spawn(async move {
         let mut unfreed = Vec::new();
@@ -38,17 +46,18 @@ pub(super) fn start_sweeping(store: Weak<Inner>) {
             sleep_until(due).await;
             let Some(store) = store.upgrade() else { return };
             let (len, capacity) = (store.len.load(Relaxed), store.capacity.load(Relaxed));
+            let mut burst_began = Instant::now();
             // Counters and what they have left behind stay within the capacity together.
             while unfreed.len() > capacity.saturating_sub(len) {
                 unfreed.truncate(unfreed.len().saturating_sub(FREES_PER_MILLISECOND));
-                yield_now().await;
+                rest_if_due(&mut burst_began).await;
             }
             unfreed.shrink_to(2 * unfreed.len());
             // Near capacity, an expired counter may cost a live one its place.
             if second % 10 == 0 || len > capacity / 4 * 3 {
                 for expired in store.sweep_steps() {
                     unfreed.extend(expired.into_iter().filter_map(|entry| entry.state.into_allocation()));
-                    yield_now().await;
+                    rest_if_due(&mut burst_began).await;
                 }
             }
         }
