@@ -115,13 +115,13 @@ impl Handler {
         let mut body = self.body.clone();
         body.set_span(Span::call_site().located_at(body.span()));
         quote! {
-            |#(#tuples),*| async move {
+            |#(#tuples),*| ::std::boxed::Box::pin(async move {
                 #(#bindings)*
                 #(let _ = &#read;)*
                 #({ #[allow(unused_imports)] use #traits as _; })*
                 #typed_return
                 #body
-            },
+            }),
             <#output as ::ratelimit_actix::__private::Respond>::respond
         }
     }

@@ -33,6 +33,10 @@ pub static NO_RULES: Site = Site::new(&[], "", None);
 /// Reads one item from the extracted arguments, by its number in `grammar::item`.
 type Read<Early> = for<'a> fn(&'a Early, u32) -> Value<'a>;
 
+/// The user's function. Its future is boxed, so that editing it recompiles neither [`run`] nor
+/// actix's generic code around it. The smaller future that actix moves about pays for the box.
+type Body<Early, Late, Output> = fn(Early, Late) -> Pin<Box<dyn Future<Output = Output>>>;
+
 /// The `read` of a handler whose rules name no argument.
 pub fn no_arguments<Early>(_: &Early, _: u32) -> Value<'_> {
     Value::Missing
@@ -60,18 +64,17 @@ impl FromRequest for Gate {
 }
 
 /// Runs a handler behind its rules. `Late` is a body that no rule names, and `Early` the rest.
-pub async fn run<Early, Late, Handling>(
+pub async fn run<Early, Late, Output>(
     gate: Gate,
     controllers: &'static [fn() -> &'static Site],
     own: &'static Site,
     read: Read<Early>,
-    handler: impl FnOnce(Early, Late) -> Handling + Copy,
-    respond: fn(Handling::Output, &HttpRequest) -> HttpResponse,
+    handler: Body<Early, Late, Output>,
+    respond: fn(Output, &HttpRequest) -> HttpResponse,
 ) -> HttpResponse
 where
     Early: FromRequest,
     Late: FromRequest,
-    Handling: Future,
 {
     let mut visit = Visit { gate, controllers, own, tally: Tally::default() };
     let mut response = match visit.enter(read).await {
