@@ -1,10 +1,10 @@
 //! The 429 and the 503.
 
-use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Mutex, time::Duration};
+use std::{any::Any, borrow::Cow, collections::BTreeSet, fmt, mem, sync::Mutex, time::Duration};
 
 use actix_web::{
     HttpRequest, HttpResponse, ResponseError,
-    body::BoxBody,
+    body::{BoxBody, MessageBody as _},
     http::{
         StatusCode,
         header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER},
@@ -104,12 +104,16 @@ impl Rejection {
 
     /// The default response, for an `on_reject` that changes only some refusals.
     pub fn default_response(&self) -> HttpResponse {
+        let mut response = HttpResponse::with_body(self.status(), BoxBody::new(self.default_body()));
+        response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/problem+json") });
+        response
+    }
+
+    fn default_body(&self) -> Vec<u8> {
         let mut body = Vec::with_capacity(USUAL_BODY_BYTES);
         // Neither these fields nor a `Vec` can fail.
         drop(serde_json::to_writer(&mut body, &self.problem()));
-        let mut response = HttpResponse::with_body(self.status(), BoxBody::new(body));
-        response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/problem+json") });
-        response
+        body
     }
 
     fn new(
@@ -194,15 +198,26 @@ impl Rejection {
         response
     }
 
-    /// A direct call does not know the layers around it, so they correct its `Retry-After`.
-    pub(crate) fn lengthen_wait<B>(response: &mut HttpResponse<B>, wait: Duration) {
-        let is_ours = response.error().is_some_and(|error| error.as_error::<Self>().is_some());
-        let told = response.headers().get(RETRY_AFTER).and_then(|told| told.to_str().ok()?.parse::<u32>().ok());
-        if is_ours && told.is_some_and(|told| told < seconds(wait)) {
+    /// A direct call does not know the layers around it, so they correct the wait that it told.
+    pub(crate) fn lengthen_wait<B: 'static>(response: &mut HttpResponse<B>, wait: Duration) {
+        let Some(Told(told)) = response.extensions_mut().remove() else { return };
+        let longer = told.clone().waiting_at_least(wait);
+        let header = response.headers().get(RETRY_AFTER).and_then(|told| told.to_str().ok()?.parse::<u32>().ok());
+        if header.is_some_and(|told| told < seconds(wait)) {
             response.headers_mut().insert(RETRY_AFTER, number(seconds(wait)));
         }
+        // A body that `on_reject` or a middleware has made is not ours to change.
+        if let Some(response) = (response as &mut dyn Any).downcast_mut::<HttpResponse>() {
+            let correct = |bytes| if bytes == told.default_body() { longer.default_body().into() } else { bytes };
+            *response = mem::replace(response, HttpResponse::new(told.status()))
+                .map_body(|_, body| body.try_into_bytes().map(correct).map_or_else(|body| body, BoxBody::new));
+        }
+        response.extensions_mut().insert(Told(longer));
     }
 }
+
+/// In the extensions of a direct call's refusal, for the layers around it.
+struct Told(Rejection);
 
 fn seconds(wait: Duration) -> u32 {
     whole_seconds(wait.as_micros().try_into().unwrap_or(u64::MAX)).max(1)
@@ -234,6 +249,8 @@ impl ResponseError for Rejection {
     }
 
     fn error_response(&self) -> HttpResponse {
-        self.render(None)
+        let mut response = self.render(None);
+        response.extensions_mut().insert(Told(self.clone()));
+        response
     }
 }

@@ -117,7 +117,7 @@ impl Tally {
     }
 
     #[inline]
-    pub(crate) fn finish<B>(&self, response: &mut HttpResponse<B>) {
+    pub(crate) fn finish<B: 'static>(&self, response: &mut HttpResponse<B>) {
         if self.wait > 0 {
             Rejection::lengthen_wait(response, Duration::from_micros(self.wait));
         }

@@ -2,8 +2,16 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use actix_web::{App, HttpRequest, web};
-use ratelimit_actix::{Algorithm, Identity, Limiter, Outcome, Permit, RateLimit, Reason, Rejection, Rule, rule};
+use actix_web::{
+    App, HttpRequest, HttpResponse, ResponseError,
+    body::BoxBody,
+    dev::{ServiceRequest, ServiceResponse},
+    middleware::{Next, from_fn},
+    web,
+};
+use ratelimit_actix::{
+    Algorithm, Identity, Limiter, Outcome, Permit, RateLimit, Reason, Rejection, Rule, rate_limit, rule,
+};
 
 use crate::{
     guarded,
@@ -26,7 +34,44 @@ async fn a_question_mark_gives_the_same_429_as_a_guard() {
     let reply = client.send(get("/")).await;
     assert_eq!((reply.status, reply.retry_after(), reply.limits()), (429, Some(60), Some([1, 0, 60])));
     assert_eq!(reply.header("content-type"), Some("application/problem+json"));
-    assert_eq!(client.send(get("/")).await.retry_after(), Some(3600));
+}
+
+#[actix_web::test]
+async fn its_refusal_covers_the_wait_of_every_layer_around_it() {
+    async fn check(limiter: &Limiter) -> Result<(), Rejection> {
+        limiter.check(&rule!(name = "innermost", key = "<id>", max = 1, window = "1m"), 1).await.map(drop)
+    }
+
+    #[rate_limit(max = 2, window = "1h")]
+    async fn in_handler(request: HttpRequest) -> Result<&'static str, Rejection> {
+        check(Limiter::of(&request)).await.map(|()| "ok")
+    }
+
+    async fn by_hand(request: HttpRequest) -> HttpResponse {
+        check(Limiter::of(&request)).await.map_or_else(|it| it.error_response(), |()| HttpResponse::Ok().finish())
+    }
+
+    async fn in_middleware(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Result<ServiceResponse> {
+        check(Limiter::of(request.request())).await?;
+        next.call(request).await
+    }
+
+    let custom = || Limiter::builder().on_reject(|_, _| HttpResponse::TooManyRequests().body("Later."));
+    for path in ["/handler", "/by-hand", "/middleware"] {
+        for (builder, ending) in [(Limiter::builder(), "\"retry_after\":86400}"), (custom(), "Later.")] {
+            let app = App::new()
+                .app_data(builder.build_for_tests().0)
+                .wrap(RateLimit::new([rule!(name = "outermost", max = 2, window = "1d")]))
+                .route("/handler", web::to(in_handler))
+                .route("/by-hand", web::to(by_hand))
+                .service(web::resource("/middleware").wrap(from_fn(in_middleware)).to(HttpResponse::Ok));
+            let client = start(app).await;
+            assert_eq!(client.send(get(path)).await.status, 200);
+            let reply = client.send(get(path)).await;
+            assert_eq!(reply.retry_after(), Some(86_400), "{path}");
+            assert!(reply.body.ends_with(ending), "{path}: {}", reply.body);
+        }
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

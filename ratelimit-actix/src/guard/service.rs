@@ -97,7 +97,7 @@ fn outcome<B>(result: &Result<ServiceResponse<B>, Error>) -> Outcome {
 
 /// Works in place: each move of a response costs about as much as the decision's lock.
 #[inline(always)]
-fn leave<B>(result: &mut Result<ServiceResponse<B>, Error>, tally: &mut Tally) {
+fn leave<B: 'static>(result: &mut Result<ServiceResponse<B>, Error>, tally: &mut Tally) {
     tally.settle_now(|| outcome(result));
     match result {
         Ok(response) => {
