@@ -18,4 +18,5 @@ mod postgres;
 mod redis_cluster;
 mod redis_sentinel;
 mod redis_standalone;
+mod redis_tls;
 mod store_urls;

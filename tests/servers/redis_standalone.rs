@@ -9,7 +9,7 @@ use redis::Commands;
 use crate::{
     every_store::{self, PINNED_KEY, admitted, behind, five, follows_on_error, instance, patient, patient_on, resumes},
     harness::{
-        process::{Folder, Server, free_port},
+        process::{Folder, Server},
         redis::Redis,
         relay::Relay,
     },
@@ -177,18 +177,4 @@ async fn a_wrong_password_is_logged_once_and_never_shown() {
     let errors = logs.lines_with("ERROR");
     assert!(errors.len() == 1 && errors[0].to_lowercase().contains("password"), "{errors:?}");
     assert_eq!(logs.lines_with("hunter2"), [""; 0]);
-}
-
-#[actix_web::test]
-async fn tls_checks_the_certificate() {
-    let (folder, port) = (Folder::new(), free_port());
-    folder.make_certificates();
-    let redis = Redis::with_config(
-        folder,
-        &format!("tls-port {port}\ntls-cert-file server.pem\ntls-key-file server.key\ntls-auth-clients no"),
-    );
-    let url = format!("rediss://127.0.0.1:{port}");
-    assert_eq!(admitted(&patient(&format!("{url}?cacert={}", redis.folder.path("ca.pem"))), "tls", 7).await, 5);
-    let error = patient(&url).health().await.unwrap_err().to_string();
-    assert!(error.contains("certificate"), "{error}");
 }
