@@ -109,6 +109,7 @@ impl<'l, V: KeyValues> Future for Check<'l, '_, V> {
             return Poll::Ready(Ok(Permit::routine(limiter, routine.ticket(counter, &admission), remaining)));
         }
         cold_path();
+        // The key is hashed again there: keeping the counter for it slows every admission by a tenth.
         check.poll_in_full(context).map_ok(Grant::into_permit)
     }
 }
