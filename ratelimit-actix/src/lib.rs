@@ -128,5 +128,7 @@ pub mod __private {
     pub use ratelimit_core::adapter::{Declared, Site, Slot, Spec, SpecSpan, inventory};
     pub use ratelimit_macros::__expand;
 
-    pub use crate::attribute::{Controller, Gate, NO_RULES, Respond, constants::*, field::*, never, no_arguments, run};
+    pub use crate::attribute::{
+        Controller, Gate, NO_RULES, Respond, box_in_debug, constants::*, field::*, never, no_arguments, run,
+    };
 }

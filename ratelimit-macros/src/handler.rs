@@ -115,7 +115,7 @@ impl Handler {
         let mut body = self.body.clone();
         body.set_span(Span::call_site().located_at(body.span()));
         quote! {
-            |#(#tuples),*| ::std::boxed::Box::pin(async move {
+            |#(#tuples),*| ::ratelimit_actix::__private::box_in_debug(async move {
                 #(#bindings)*
                 #(let _ = &#read;)*
                 #({ #[allow(unused_imports)] use #traits as _; })*

@@ -33,10 +33,6 @@ pub static NO_RULES: Site = Site::new(&[], "", None);
 /// Reads one item from the extracted arguments, by its number in `grammar::item`.
 type Read<Early> = for<'a> fn(&'a Early, u32) -> Value<'a>;
 
-/// The user's function. Its future is boxed, so that editing it recompiles neither [`run`] nor
-/// actix's generic code around it. The smaller future that actix moves about pays for the box.
-type Body<Early, Late, Output> = fn(Early, Late) -> Pin<Box<dyn Future<Output = Output>>>;
-
 /// The `read` of a handler whose rules name no argument.
 pub fn no_arguments<Early>(_: &Early, _: u32) -> Value<'_> {
     Value::Missing
@@ -45,6 +41,20 @@ pub fn no_arguments<Early>(_: &Early, _: u32) -> Value<'_> {
 /// Names a handler's return type in a branch that is never taken.
 pub fn never<T>() -> T {
     unreachable!()
+}
+
+/// Hides the type of a handler's body, so that an edit recompiles neither [`run`] nor actix's
+/// generic code around it.
+#[cfg(debug_assertions)]
+pub fn box_in_debug<F: Future + 'static>(body: F) -> Pin<Box<dyn Future<Output = F::Output>>> {
+    Box::pin(body)
+}
+
+/// A release build spares each request the allocation.
+#[cfg(not(debug_assertions))]
+#[inline(always)]
+pub fn box_in_debug<F: Future + 'static>(body: F) -> F {
+    body
 }
 
 /// The one argument of a limited handler. It lets [`run`] decide when each real one is extracted.
@@ -64,17 +74,18 @@ impl FromRequest for Gate {
 }
 
 /// Runs a handler behind its rules. `Late` is a body that no rule names, and `Early` the rest.
-pub async fn run<Early, Late, Output>(
+pub async fn run<Early, Late, Handling>(
     gate: Gate,
     controllers: &'static [fn() -> &'static Site],
     own: &'static Site,
     read: Read<Early>,
-    handler: Body<Early, Late, Output>,
-    respond: fn(Output, &HttpRequest) -> HttpResponse,
+    handler: fn(Early, Late) -> Handling,
+    respond: fn(Handling::Output, &HttpRequest) -> HttpResponse,
 ) -> HttpResponse
 where
     Early: FromRequest,
     Late: FromRequest,
+    Handling: Future,
 {
     let mut visit = Visit { gate, controllers, own, tally: Tally::default() };
     let mut response = match visit.enter(read).await {
