@@ -25,11 +25,12 @@ fn in_own_process(task: &str) -> String {
 
 pub(crate) fn measure_if_child() -> bool {
     let Ok(task) = std::env::var(CHILD) else { return false };
+    if task == "machine" {
+        pauses("No limiter: the machine's own pauses", 0..60_000_000, |index| drop(black_box(email(index))));
+        return true;
+    }
     let [what, keys, hits] = task.split(' ').collect::<Vec<_>>().try_into().unwrap();
     match (what, keys.parse().unwrap(), hits.parse().unwrap()) {
-        ("pauses", 0, _) => {
-            pauses("No limiter: the machine's own pauses", 0..60_000_000, |index| drop(black_box(email(index))));
-        }
         ("pauses", keys, hits) => pauses_of_store(keys, hits),
         (_, keys, hits) => println!("{}", bytes_per_key(what == "ours", keys, hits)),
     }
@@ -85,7 +86,8 @@ fn pauses(work: &str, calls: std::ops::Range<u32>, mut call: impl FnMut(u32)) {
 
 pub(crate) fn run_pauses() {
     println!("| Calls | Median | 99.99% | Slowest | Over 1 ms |\n|---|---|---|---|---|");
-    for (capacity, hits) in [(0, 0), (1_000_000, 1), (1_000_000, 5), (10_000_000, 1)] {
+    println!("{}", in_own_process("machine"));
+    for (capacity, hits) in [(1_000_000, 1), (1_000_000, 5), (10_000_000, 1)] {
         println!("{}", in_own_process(&format!("pauses {capacity} {hits}")));
     }
 }

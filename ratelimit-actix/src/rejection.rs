@@ -202,12 +202,14 @@ impl Rejection {
     pub(crate) fn lengthen_wait<B: 'static>(response: &mut HttpResponse<B>, wait: Duration) {
         let Some(Told(told)) = response.extensions_mut().remove() else { return };
         let longer = told.clone().waiting_at_least(wait);
-        let header = response.headers().get(RETRY_AFTER).and_then(|told| told.to_str().ok()?.parse::<u32>().ok());
-        if header.is_some_and(|told| told < seconds(wait)) {
+        let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+        if header.is_some_and(|header| header < seconds(wait)) {
             response.headers_mut().insert(RETRY_AFTER, number(seconds(wait)));
         }
         // A body that `on_reject` or a middleware has made is not ours to change.
-        if let Some(response) = (response as &mut dyn Any).downcast_mut::<HttpResponse>() {
+        if longer.retry_after() != told.retry_after()
+            && let Some(response) = (response as &mut dyn Any).downcast_mut::<HttpResponse>()
+        {
             let correct = |bytes| if bytes == told.default_body() { longer.default_body().into() } else { bytes };
             *response = mem::replace(response, HttpResponse::new(told.status()))
                 .map_body(|_, body| body.try_into_bytes().map(correct).map_or_else(|body| body, BoxBody::new));

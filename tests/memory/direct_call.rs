@@ -34,6 +34,7 @@ async fn a_question_mark_gives_the_same_429_as_a_guard() {
     let reply = client.send(get("/")).await;
     assert_eq!((reply.status, reply.retry_after(), reply.limits()), (429, Some(60), Some([1, 0, 60])));
     assert_eq!(reply.header("content-type"), Some("application/problem+json"));
+    assert_eq!(client.send(get("/")).await.retry_after(), Some(3600));
 }
 
 #[actix_web::test]

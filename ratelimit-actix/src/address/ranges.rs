@@ -45,7 +45,10 @@ impl Ranges {
 
     /// The loopback and private addresses.
     pub(super) fn internal() -> Self {
-        Self { networks: LOOPBACK.into_iter().chain(PRIVATE).filter_map(network).map(span).collect(), has_unix: true }
+        Self {
+            networks: LOOPBACK.into_iter().chain(PRIVATE).filter_map(network).map(span).collect(),
+            ..Self::default()
+        }
     }
 
     #[inline]
