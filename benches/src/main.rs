@@ -14,6 +14,7 @@ mod harness {
 mod controls;
 mod decisions;
 mod guards;
+mod leases;
 mod memory;
 mod rebuild;
 mod report;
@@ -22,12 +23,13 @@ mod sockets;
 mod stores;
 mod wide;
 
-const SECTIONS: [(&str, fn()); 10] = [
+const SECTIONS: [(&str, fn()); 11] = [
     ("guards", guards::run),
     ("decisions", decisions::run),
     ("memory", memory::run),
     ("redis", stores::run_redis),
     ("postgres", stores::run_postgres),
+    ("leases", leases::run),
     ("rebuild", rebuild::run),
     ("sockets", sockets::run),
     ("wide", wide::run),

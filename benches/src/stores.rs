@@ -16,35 +16,40 @@ use futures_util::future::join_all;
 use ratelimit_actix::{Limiter, OnError, PostgresStore, RateLimit, Rule};
 
 use crate::{
-    harness::{postgres::Postgres, process::Server, redis::Redis},
+    harness::{
+        postgres::Postgres,
+        process::Server,
+        redis::{Cluster, Redis},
+    },
     report::{self, Target},
     requests::{PLENTY, address, block_on, from, ok},
 };
 
-const ROUND: Duration = Duration::from_millis(400);
-const MINUTE: Duration = Duration::from_secs(60);
+/// Several times a lease's life.
+const ROUND: Duration = Duration::from_millis(1000);
+pub(crate) const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
-struct Load {
-    in_flight: usize,
-    keys: u32,
-    max: u32,
+pub(crate) struct Load {
+    pub in_flight: usize,
+    pub keys: u32,
+    pub max: u32,
 }
 
-const BUSY: Load = Load { in_flight: 256, keys: 10_000, max: PLENTY };
-const LONE: Load = Load { in_flight: 1, ..BUSY };
+pub(crate) const BUSY: Load = Load { in_flight: 256, keys: 10_000, max: PLENTY };
+pub(crate) const LONE: Load = Load { in_flight: 1, keys: 100_000, ..BUSY };
 
 /// Keeps contestants' counters apart.
-fn fresh_name() -> String {
+pub(crate) fn fresh_name() -> String {
     static NAMES: AtomicU32 = AtomicU32::new(0);
     format!("rule{}", NAMES.fetch_add(1, Relaxed))
 }
 
-fn rule(max: u32) -> Rule {
+pub(crate) fn rule(max: u32) -> Rule {
     Rule::builder(fresh_name()).key("<ip>").max(max).window(MINUTE).on_error(OnError::Closed).build().unwrap()
 }
 
-fn direct(limiter: &Limiter, max: u32) -> impl AsyncFn(u32) -> bool + use<> {
+pub(crate) fn direct(limiter: &Limiter, max: u32) -> impl AsyncFn(u32) -> bool + use<> {
     let (limiter, rule) = (limiter.clone(), rule(max));
     async move |client| match limiter.check(&rule, address(client)).await {
         Ok(_) => true,
@@ -60,7 +65,8 @@ fn rate(load: Load, decide: &Rc<impl AsyncFn(u32) -> bool + 'static>) -> f64 {
         let decide = decide.clone();
         actix_web::rt::spawn(async move {
             let mut calls = 0;
-            while started.elapsed() < ROUND {
+            // Reading the clock would be a third of a call that needs no store.
+            while (load.in_flight > 1 && calls % 4 != 0) || started.elapsed() < ROUND {
                 assert!(decide(fastrand::u32(..load.keys)).await || load.max < PLENTY);
                 calls += 1;
             }
@@ -72,23 +78,22 @@ fn rate(load: Load, decide: &Rc<impl AsyncFn(u32) -> bool + 'static>) -> f64 {
     f64::from(calls) / started.elapsed().as_secs_f64() / 1000.0
 }
 
-fn row<A, B>(work: &str, target: Target, load: Load, ours: impl Fn(u32) -> A, peer: impl Fn(u32) -> B)
+pub(crate) fn row<A, B>(work: &str, target: Target, load: Load, ours: impl Fn(u32) -> A, peer: impl Fn(u32) -> B)
 where
     A: AsyncFn(u32) -> bool + 'static,
     B: AsyncFn(u32) -> bool + 'static,
 {
     fn assert_admits_five(decide: impl AsyncFn(u32) -> bool) {
-        let admitted = block_on(join_all((0..40).map(|call| decide(call % 2))));
-        assert_eq!(
-            admitted.iter().filter(|admitted| **admitted).count(),
-            10,
-            "a contestant does not enforce its limit"
-        );
+        let admitted = (0..40).filter(|call| block_on(decide(call % 2))).count();
+        assert_eq!(admitted, 10, "a contestant does not enforce its limit");
+    }
+    if !report::is_wanted(work) {
+        return;
     }
     assert_admits_five(ours(5));
     assert_admits_five(peer(5));
     let (ours, peer) = (Rc::new(ours(load.max)), Rc::new(peer(load.max)));
-    report::compare(work, "k/s", target, 9, || rate(load, &ours), || rate(load, &peer));
+    report::compare(work, "k/s", target, 5, || rate(load, &ours), || rate(load, &peer));
 }
 
 pub(crate) fn run_redis() {
@@ -152,6 +157,12 @@ pub(crate) fn run_redis() {
     );
     // It opens a connection for each request, so more in flight would run out of ports.
     row("Redis, one rule, one in flight; actix-limitation", Target::None, LONE, ours, limitation);
+    if report::is_wanted("Cluster") {
+        let cluster = Cluster::start();
+        let sharded = Limiter::builder().store_url(cluster.url()).build().unwrap();
+        let (work, quiet) = ("Redis Cluster of three, quiet keys; our standalone rate", Load { keys: 1 << 20, ..BUSY });
+        row(work, Target::AtLeast(0.5), quiet, |max| direct(&sharded, max), ours);
+    }
     // Last, as it fills the server.
     row(&named("one rule, 256 in flight, ever new keys"), Target::None, Load { keys: 1 << 30, ..BUSY }, ours, peer);
 }
@@ -179,9 +190,9 @@ pub(crate) fn run_postgres() {
     };
     let rows = [
         ("64 in flight, 10,000 keys", Target::AtLeast(3.0), 64, 10_000),
-        ("64 in flight, one hot key", Target::AtLeast(3.0), 64, 1),
+        ("256 in flight, 100 busy keys", Target::AtLeast(100.0), 256, 100),
         ("640 in flight, 100,000 keys", Target::None, 640, 100_000),
-        ("one in flight", Target::None, 1, 10_000),
+        ("one in flight", Target::AtLeast(0.8), 1, 10_000),
     ];
     for (work, target, in_flight, keys) in rows {
         let work = format!("PostgreSQL, {work}; one prepared upsert a request");

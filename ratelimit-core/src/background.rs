@@ -21,3 +21,8 @@ static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
 pub(crate) fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
     RUNTIME.spawn(task)
 }
+
+/// Whether the caller runs on that thread, which must never wait for itself.
+pub(crate) fn is_current() -> bool {
+    Handle::try_current().is_ok_and(|current| current.id() == RUNTIME.id())
+}

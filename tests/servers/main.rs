@@ -17,6 +17,7 @@ mod every_store;
 mod examples;
 mod fleet;
 mod folding;
+mod leases;
 mod measures;
 mod nginx;
 mod one_way;

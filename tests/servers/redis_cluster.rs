@@ -4,7 +4,7 @@ use crate::{
     every_store::{self, PINNED_KEY, PINNED_VALUES, admitted, behind, five, instance, patient, pinned, resumes},
     harness::{
         process::{Folder, Server, free_port, wait_until},
-        redis::Redis,
+        redis::{Cluster, Redis},
         relay::Relay,
     },
     support::{
@@ -12,35 +12,6 @@ use crate::{
         sockets::eventually,
     },
 };
-
-struct Cluster([Redis; 3]);
-
-impl Cluster {
-    fn start() -> Self {
-        let bus_ports = [(); 3].map(|()| free_port());
-        let nodes = bus_ports
-            .map(|port| Redis::with_config(Folder::new(), &format!("cluster-enabled yes\ncluster-port {port}")));
-        for (index, (node, slots)) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]).enumerate() {
-            node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
-            node.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
-        }
-        for (from, to) in [(1, 0), (2, 0), (2, 1)] {
-            nodes[from].run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[to].port, bus_ports[to]));
-        }
-        let cluster = Self(nodes);
-        cluster.wait_until_whole();
-        cluster
-    }
-
-    fn wait_until_whole(&self) {
-        wait_until("the cluster", || self.0.iter().all(|node| node.info_has("CLUSTER INFO", "cluster_state:ok")));
-    }
-
-    /// Nothing listens at the first seed.
-    fn url(&self) -> String {
-        format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", free_port(), self.0[0].port)
-    }
-}
 
 #[actix_web::test]
 async fn it_conforms() {

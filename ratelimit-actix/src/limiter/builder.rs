@@ -148,6 +148,12 @@ impl LimiterBuilder {
         Self { core: self.core.enabled(enabled), ..self }
     }
 
+    /// With `false`, every admission asks the shared store. By default, an instance charges a busy
+    /// counter a little ahead, and admits from that. Give all instances the same setting.
+    pub fn leases(self, has_leases: bool) -> Self {
+        Self { core: self.core.leases(has_leases), ..self }
+    }
+
     /// With `false`, the limiter neither reads nor writes operators' controls in a shared store, which
     /// it otherwise asks for five times in two seconds.
     pub fn fleet_controls(self, has_fleet_controls: bool) -> Self {

@@ -125,6 +125,12 @@ impl Limiter {
         self.core().set_overrides(overrides)
     }
 
+    /// Gives back what is left of this limiter's leases, as dropping its last clone does. Await it
+    /// before the process ends, if a clone is in a `static` or may be on another thread.
+    pub async fn return_leases(&self) {
+        self.core().return_leases().await;
+    }
+
     /// Charges some throwaway counters, to see whether the store works.
     ///
     /// # Errors

@@ -7,9 +7,14 @@ use super::{Receipt, State, Terms, older::Hit, state::MOST_USED};
 use crate::{clock::Micros, grammar::Algorithm};
 
 /// Cells in a window, and so also the largest `max` that needs none.
-const CELLS: u64 = 32;
+pub(super) const CELLS: u64 = 32;
 
 impl Terms {
+    #[inline]
+    pub(super) fn uses_cells(&self) -> bool {
+        self.algorithm == Algorithm::Sliding && self.max > CELLS
+    }
+
     /// A counter of a period is timed one window before the period's end, and so expires with it.
     /// If that end is past, the counter waits for a later call to bring the next one.
     #[inline]
@@ -34,12 +39,11 @@ impl State {
     /// Makes the newest entry the one that a hit at `now` belongs to.
     #[inline]
     pub(super) fn advance_newest(&mut self, terms: &Terms, now: Micros) {
-        // After a clock has stepped back, a hit joins the newest entry: late, never early.
+        // During a lease, or after a clock has stepped back, a hit joins the newest entry: late, never early.
         if now <= self.at {
             return;
         }
-        let uses_cells = terms.algorithm == Algorithm::Sliding && terms.max > CELLS;
-        if !uses_cells || now - self.at > now % (terms.window / CELLS) {
+        if !terms.uses_cells() || now - self.at > now % (terms.window / CELLS) {
             self.retire_newest();
         }
         self.at = now;

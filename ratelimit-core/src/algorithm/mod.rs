@@ -8,6 +8,7 @@ mod bucket;
 mod codec;
 mod copy;
 mod hits;
+mod lease;
 pub(crate) mod little_endian;
 mod older;
 mod state;
@@ -49,6 +50,9 @@ pub struct Terms {
     pub blocks_on_keep: bool,
     /// Whether the rest of the batch goes ahead even if this charge does not fit.
     pub shadow: bool,
+    /// If not zero, the cost is a lease, which an instance hands out over up to this many milliseconds.
+    /// A store may ignore this, and then gives no [`Verdict::lease`].
+    pub lease_ms: u16,
 }
 
 impl Terms {
@@ -66,6 +70,7 @@ impl Terms {
             spelling: 0,
             blocks_on_keep: false,
             shadow: false,
+            lease_ms: 0,
         }
     }
 }
@@ -88,6 +93,8 @@ pub struct Verdict {
     pub wait: Micros,
     /// Present if a hit was recorded, or if a settlement added weight.
     pub receipt: Option<Receipt>,
+    /// For how many microseconds a lease may be handed out. The hit counts as if all of it came at that end.
+    pub lease: u32,
 }
 
 impl Verdict {

@@ -51,7 +51,7 @@ impl State {
     /// For such a hit, [`admit`](Self::admit) gives what [`charge`](Self::charge) would, sooner.
     #[inline(always)]
     pub(crate) fn has_room_to_spare(&mut self, terms: &Terms, now: Micros) -> bool {
-        if terms.cost == 0 || self.extra.as_deref().is_some_and(Extra::is_held) {
+        if terms.cost == 0 || terms.lease_ms > 0 || self.extra.as_deref().is_some_and(Extra::is_held) {
             return false;
         }
         self.catch_up(terms, now);
@@ -73,8 +73,9 @@ impl State {
     /// Records the hit if it fits.
     pub(crate) fn charge(&mut self, terms: &Terms, now: Micros, generation: impl FnOnce() -> u32) -> Verdict {
         let fits = self.check(terms, now);
-        let receipt = if fits && terms.cost > 0 { Some(self.record(terms, now, generation)) } else { None };
-        Verdict { fits, receipt, ..self.report(terms, now) }
+        let receipt =
+            if fits && terms.cost > 0 { Some(self.record(terms, terms.hit_time(now), generation)) } else { None };
+        Verdict { fits, receipt, lease: terms.lease_of(receipt, now), ..self.report(terms, now) }
     }
 
     /// Applies a settlement. `terms` are those of the charge that it settles.
@@ -184,6 +185,7 @@ impl State {
             reset: reset.max(block),
             wait: self.time_to_fit(terms, now).max(block),
             receipt: None,
+            lease: 0,
         }
     }
 

@@ -44,6 +44,7 @@ async fn play(store: &dyn Store, clock: &FakeClock, seed: u64, steps: usize, lar
         counter.terms.spelling = (rng.u8(..3) == 0).into();
         vary_rule(&mut counter.terms, &mut rng);
     }
+    let grants_leases = grants_leases(store).await;
     let mut open: Vec<(Charge, [Receipt; 2])> = Vec::new();
     let (mut last_wait, has_periods) = (0, rng.bool());
     counters[2].terms.ends_at = has_periods.into();
@@ -98,7 +99,9 @@ async fn play(store: &dyn Store, clock: &FakeClock, seed: u64, steps: usize, lar
                     counters[2].terms.ends_at = clock.now() - window / 4 + rng.u64(..window);
                 }
                 let batch = |rng: &mut Rng| -> Vec<Charge> {
-                    (0..rng.usize(1..=largest_batch)).map(|_| vary_hit(counters[rng.usize(..4)].clone(), rng)).collect()
+                    (0..rng.usize(1..=largest_batch))
+                        .map(|_| vary_hit(counters[rng.usize(..4)].clone(), grants_leases, rng))
+                        .collect()
                 };
                 let batches: Vec<_> = (0..rng.usize(1..=in_flight)).map(|_| batch(&mut rng)).collect();
                 let answers = join_all(batches.iter().map(|batch| store.charge(batch))).await;
@@ -127,11 +130,19 @@ fn vary_rule(terms: &mut Terms, rng: &mut Rng) {
     terms.hold = pick(rng, &[0, 0, 15 * SECOND, 15 * SECOND + terms.window * 2]).max(terms.spelling.into());
 }
 
-fn vary_hit(mut charge: Charge, rng: &mut Rng) -> Charge {
+/// A store with algorithms of its own need not.
+async fn grants_leases(store: &dyn Store) -> bool {
+    let lease = fresh_charge(Terms { lease_ms: 250, ..Terms::new(Algorithm::Fixed, 100, 60 * SECOND) });
+    store.charge(&[lease]).await.expect("the store failed a charge").iter().any(|verdict| verdict.lease > 0)
+}
+
+fn vary_hit(mut charge: Charge, grants_leases: bool, rng: &mut Rng) -> Charge {
     let capacity = charge.terms.capacity;
     let costs = [0, 1, 1, 1, 1, rng.u64(1..=capacity.div_ceil(8)), rng.u64(1..=capacity)];
     charge.terms.cost = pick(rng, &costs);
     charge.terms.shadow = rng.u8(..10) == 0;
+    let may_be_lease = grants_leases && !charge.terms.blocks_on_keep && charge.terms.hold == 0;
+    charge.terms.lease_ms = if may_be_lease { pick(rng, &[0, 0, 0, 3, 250]) } else { 0 };
     charge
 }
 

@@ -33,6 +33,7 @@ pub struct LimiterBuilder {
     allowed: Vec<String>,
     overrides: Overrides,
     is_enabled: bool,
+    has_leases: bool,
     has_fleet_controls: bool,
     is_tracking: bool,
     hook: Option<Arc<Hook>>,
@@ -59,6 +60,7 @@ impl Default for LimiterBuilder {
             allowed: Vec::new(),
             overrides: Overrides::new(),
             is_enabled: true,
+            has_leases: true,
             has_fleet_controls: true,
             is_tracking: false,
             hook: None,
@@ -131,6 +133,12 @@ impl LimiterBuilder {
     /// With `false`, turns every limit off.
     pub fn enabled(self, is_enabled: bool) -> Self {
         Self { is_enabled, ..self }
+    }
+
+    /// With `false`, every admission asks the shared store. By default, an instance charges a busy
+    /// counter a little ahead, and admits from that. Give all instances the same setting.
+    pub fn leases(self, has_leases: bool) -> Self {
+        Self { has_leases, ..self }
     }
 
     /// With `false`, the limiter neither reads nor writes operators' controls in a shared store, which
@@ -228,8 +236,16 @@ impl LimiterBuilder {
     }
 
     fn assemble(&self, memory: MemoryStore, shared: Option<Arc<dyn Store>>, allowed: AddressRanges) -> Limiter {
-        let guard =
-            |store| Arc::new(Shared::new(store, &self.key_prefix, self.store_timeout, memory.clone(), self.on_error));
+        let guard = |store| {
+            Arc::new(Shared::new(
+                store,
+                &self.key_prefix,
+                self.store_timeout,
+                memory.clone(),
+                self.on_error,
+                self.has_leases,
+            ))
+        };
         let clock = memory.clock();
         let (controls, tracker) = match shared {
             Some(_) => (Arc::new(Controls::new(clock.clone())), Arc::new(Tracker::new(clock.clone()))),

@@ -71,10 +71,11 @@ impl Limiter {
         if claims.iter().any(|claim| claim.policy.wait_ms > 0) {
             return self.charge_or_wait(claims, mem::take(keys));
         }
-        if self.0.shared.is_some() && !claims.is_empty() {
-            return self.charge_shared(Claims::from_slice(claims), mem::take(keys));
+        match &self.0.shared {
+            None => self.0.memory.charge_all(claims),
+            Some(shared) if claims.is_empty() || shared.admit_from_leases(claims) => {}
+            Some(_) => return self.charge_shared(Claims::from_slice(claims), mem::take(keys)),
         }
-        self.0.memory.charge_all(claims);
         Answer::Ready(self.conclude(claims, keys))
     }
 

@@ -68,6 +68,12 @@ struct Inner {
     ipv6_prefix: u8,
 }
 
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.shared.iter().for_each(Shared::return_leases_at_drop);
+    }
+}
+
 /// The result of a call that only sometimes has to wait for a shared store.
 #[must_use = "a pending answer does nothing until it is awaited"]
 pub enum Answer<Now, Later> {

@@ -1,4 +1,4 @@
-//! A running limiter's overrides and health.
+//! A running limiter's overrides, health and leases.
 
 use super::Limiter;
 use crate::{controls::Overrides, grammar::ConfigError, store::StoreError};
@@ -19,6 +19,14 @@ impl Limiter {
     /// Whether the counters are in a store that can be down, and not in this process's memory.
     pub fn has_shared_store(&self) -> bool {
         self.0.shared.is_some()
+    }
+
+    /// Gives back what is left of this limiter's leases, as dropping its last clone does. Await it
+    /// before the process ends, if a clone is in a `static` or may be on another thread.
+    pub async fn return_leases(&self) {
+        if let Some(shared) = &self.0.shared {
+            shared.clone().return_leases().await;
+        }
     }
 
     /// Charges some throwaway counters, to see whether the store works.

@@ -135,6 +135,7 @@ impl Limiter {
             spelling: policy.clear_on_success.into(),
             blocks_on_keep: block > 0 && policy.count != Count::All,
             shadow: changes.shadow.unwrap_or(policy.shadow),
+            lease_ms: 0,
         };
         let (policy, verdict) = (*policy, Verdict::default());
         Claim {

@@ -63,3 +63,33 @@ impl Server for Redis {
         });
     }
 }
+
+/// Three primaries, with a third of the slots each.
+pub(crate) struct Cluster(pub [Redis; 3]);
+
+impl Cluster {
+    pub(crate) fn start() -> Self {
+        let bus_ports = [(); 3].map(|()| free_port());
+        let nodes = bus_ports
+            .map(|port| Redis::with_config(Folder::new(), &format!("cluster-enabled yes\ncluster-port {port}")));
+        for (index, (node, slots)) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]).enumerate() {
+            node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            node.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
+        }
+        for (from, to) in [(1, 0), (2, 0), (2, 1)] {
+            nodes[from].run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[to].port, bus_ports[to]));
+        }
+        let cluster = Self(nodes);
+        cluster.wait_until_whole();
+        cluster
+    }
+
+    pub(crate) fn wait_until_whole(&self) {
+        wait_until("the cluster", || self.0.iter().all(|node| node.info_has("CLUSTER INFO", "cluster_state:ok")));
+    }
+
+    /// Nothing listens at the first seed.
+    pub(crate) fn url(&self) -> String {
+        format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", free_port(), self.0[0].port)
+    }
+}

@@ -1,22 +1,28 @@
 //! One call's charges, from the queue to the answer, however late that comes.
 
-use std::{mem, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use smallvec::SmallVec;
 
 use super::{
-    super::{Pending, claim::Claims},
-    Failure, Shared,
+    super::{
+        Pending,
+        claim::{Claim, Claims},
+    },
+    Failure, Shared, leases,
     turns::Turn,
 };
 use crate::{
-    algorithm::{AWAITED_WAIT, Settlement, Verdict},
+    algorithm::{AWAITED_WAIT, Settlement, Terms, Verdict},
     clock::Micros,
     store::{Charge, StoreError},
 };
 
 type Verdicts = Pending<Result<Vec<Verdict>, StoreError>>;
+
+/// A refusal is asked about once, and again when the leases have lapsed. A window that turned meanwhile may have new ones.
+const MOST_QUESTIONS: usize = 3;
 
 /// Claims on their way to the store. If this is dropped before the answer, what the store turns
 /// out to have charged goes back.
@@ -25,12 +31,14 @@ pub(in super::super) struct Charging {
     pub claims: Claims,
     /// Set if `on_error` admitted the call. Its plain hits then stay, since they were used.
     pub was_admitted: bool,
-    sent: Option<(Verdicts, Turn)>,
+    turn: Option<Turn>,
+    /// The answer that is awaited, and what was asked for: the claims, perhaps with leases, and then any on shares.
+    sent: Option<(Verdicts, SmallVec<[Charge; 1]>)>,
 }
 
 impl Charging {
     pub(in super::super) fn new(shared: Arc<Shared>, claims: Claims) -> Self {
-        Self { shared, claims, was_admitted: false, sent: None }
+        Self { shared, claims, was_admitted: false, turn: None, sent: None }
     }
 
     /// Charges every claim or none, and gives each its verdict. If a refusal becomes known while
@@ -44,24 +52,80 @@ impl Charging {
             }
             asked_at = self.shared.refusals.now();
         }
-        let Self { shared, claims, sent, .. } = self;
-        let charges = || claims.iter().map(|claim| shared.charge_for(claim)).collect::<SmallVec<[Charge; 2]>>();
-        let (sender, to_send) = (shared.clone(), charges());
-        let (answer, _) = sent.insert((Box::pin(async move { sender.charge_checked(&to_send).await }), turn));
-        let mut is_answered = false;
-        let answer = async { (answer.await, is_answered = true).0 };
-        let result = shared.guarded(answer, || shared.store.progress(&charges())).await;
+        self.turn = Some(turn);
+        let is_leased = match self.shared.plan_leases(&self.claims) {
+            Some(planned) => Box::pin(self.lease(planned, asked_at)).await?,
+            None => false,
+        };
+        if !is_leased {
+            self.charge(&mut []).await?;
+            if self.shared.leases.is_some() && self.claims.iter().any(Claim::refuses) {
+                asked_at = Box::pin(self.outwait_leases(asked_at)).await;
+            }
+        }
+        self.shared.refusals.remember(&self.claims, asked_at);
         // The turn ends last, so that the calls behind it find what this one has learned.
-        let _turn = sent.take_if(|_| is_answered);
-        for (claim, verdict) in claims.iter_mut().zip(result?) {
+        self.turn = None;
+        Ok(())
+    }
+
+    /// Gives the claims their verdicts, and `questions` theirs, from one call.
+    async fn charge(&mut self, questions: &mut [Claim]) -> Result<(), Failure> {
+        let charges = self.claims.iter().chain(&*questions).map(|claim| self.shared.charge_for(claim)).collect();
+        let verdicts = self.send(charges).await?;
+        for (claim, verdict) in self.claims.iter_mut().chain(questions).zip(verdicts) {
             (claim.verdict, claim.is_remote) = (verdict, true);
-            shared.copy_to_memory(claim, &verdict);
+            self.shared.note_verdict(claim, &verdict);
             if claim.is_slot() {
                 claim.verdict.wait = verdict.wait.min(AWAITED_WAIT);
             }
         }
-        shared.refusals.remember(claims, asked_at);
         Ok(())
+    }
+
+    /// Asks for the claims and their leases, and returns whether all were granted. If not, nothing is charged.
+    async fn lease(&mut self, planned: Claims, asked_at: Micros) -> Result<bool, Failure> {
+        let verdicts = self.send(planned.iter().map(|claim| self.shared.charge_for(claim)).collect()).await?;
+        let Some(leases) = self.shared.leases.as_ref().filter(|_| verdicts.iter().all(|verdict| verdict.fits)) else {
+            return Ok(false);
+        };
+        for ((claim, planned), verdict) in self.claims.iter_mut().zip(&planned).zip(verdicts) {
+            self.shared.note_verdict(claim, &verdict);
+            let granted = Claim { verdict, is_remote: true, ..*planned };
+            (claim.verdict, claim.is_remote) = (leases.keep(claim, &granted, asked_at), true);
+        }
+        self.shared.tend_leases();
+        Ok(true)
+    }
+
+    /// Holds a call that only leases keep out until they have lapsed. Returns when its verdicts were asked for.
+    async fn outwait_leases(&mut self, mut asked_at: Micros) -> Micros {
+        let (clock, mut lapse_at) = (self.shared.memory.clock().clone(), 0);
+        for _ in 0..MOST_QUESTIONS {
+            let Some(mut questions) = leases::may_be_kept_out(&self.claims) else { break };
+            clock.sleep_until(lapse_at).await;
+            let asked_again_at = clock.now();
+            // The store has refused the call once, so an outage does not admit it.
+            if self.charge(&mut questions).await.is_err() {
+                self.abandon();
+                break;
+            }
+            asked_at = asked_again_at;
+            let Some(wait) = leases::time_to_lapse(&self.claims, &questions) else { break };
+            lapse_at = clock.now() + wait;
+        }
+        asked_at
+    }
+
+    async fn send(&mut self, charges: SmallVec<[Charge; 1]>) -> Result<Vec<Verdict>, Failure> {
+        let Self { shared, sent, .. } = self;
+        let (sender, to_send) = (shared.clone(), charges.clone());
+        let (answer, charges) = sent.insert((Box::pin(async move { sender.charge_checked(&to_send).await }), charges));
+        let mut is_answered = false;
+        let answer = async { (answer.await, is_answered = true).0 };
+        let result = shared.guarded(answer, || shared.store.progress(charges)).await;
+        sent.take_if(|_| is_answered);
+        result
     }
 
     /// Returns whether the store must still be asked.
@@ -78,12 +142,12 @@ impl Charging {
         }
         Ok(true)
     }
-}
 
-impl Drop for Charging {
-    fn drop(&mut self) {
-        let Some((mut answer, turn)) = self.sent.take() else { return };
-        let (shared, claims, was_admitted) = (self.shared.clone(), mem::take(&mut self.claims), self.was_admitted);
+    /// Leaves an answer that is still awaited to the background, which takes back what nobody used.
+    fn abandon(&mut self) {
+        let Some((mut answer, charges)) = self.sent.take() else { return };
+        let turn = self.turn.take();
+        let (shared, claims, was_admitted) = (self.shared.clone(), self.claims.clone(), self.was_admitted);
         self.shared.finish_late(async move {
             // Hanging up is no way past the queues, but a frozen connection keeps no place for long.
             let soon = tokio::time::timeout(shared.deadline.0, &mut answer).await;
@@ -93,11 +157,20 @@ impl Drop for Charging {
                 Err(_) => answer.await,
             };
             // Nobody would ever settle a hit that awaits its outcome, or release a slot.
-            let unused = claims.iter().zip(verdicts.unwrap_or_default()).filter_map(|(claim, verdict)| {
-                let receipt = verdict.receipt.filter(|_| !was_admitted || claim.is_open() || claim.is_slot())?;
-                Some(shared.clone().settle(*claim, Settlement::Refund(receipt)))
+            let answered = claims.iter().zip(charges).zip(verdicts.unwrap_or_default());
+            let unused = answered.filter_map(|((claim, charge), verdict)| {
+                let is_used = was_admitted && !claim.is_open() && !claim.is_slot();
+                let cost = charge.terms.cost - if is_used { claim.terms.cost } else { 0 };
+                let (terms, receipt) = (Terms { cost, ..claim.terms }, verdict.receipt.filter(|_| cost > 0)?);
+                Some(shared.clone().settle(Claim { terms, ..*claim }, Settlement::Refund(receipt)))
             });
             join_all(unused).await;
         });
+    }
+}
+
+impl Drop for Charging {
+    fn drop(&mut self) {
+        self.abandon();
     }
 }

@@ -1,12 +1,13 @@
 //! Calls to a store that can be busy, slow or down.
 //!
-//! A charge is answered by a remembered refusal, or waits for its turn and goes to the store. Only
-//! the store's own errors and silence are an outage. What cannot get through a store that works is
+//! A charge is answered by a lease or a remembered refusal, or waits for its turn and goes to the store.
+//! Only the store's own errors and silence are an outage. What cannot get through a store that works is
 //! shed, since counting it locally would let a flood multiply every limit.
 
 mod breaker;
 mod charging;
 mod deadline;
+mod leases;
 mod recovery;
 mod refusals;
 mod settling;
@@ -22,9 +23,9 @@ use std::{
 pub(super) use charging::Charging;
 use parking_lot::Mutex;
 pub(super) use slots::HeldSlot;
-use tokio::sync::Semaphore;
+use tokio::sync::{RwLock, Semaphore};
 
-use self::{breaker::Breaker, deadline::Deadline, refusals::Refusals, turns::Turns};
+use self::{breaker::Breaker, deadline::Deadline, leases::Leases, refusals::Refusals, turns::Turns};
 use super::claim::{Claim, Claims};
 use crate::{
     algorithm::{Settlement, Verdict},
@@ -64,6 +65,10 @@ pub(super) struct Shared {
     memory: MemoryStore,
     on_error: OnError,
     refusals: Refusals,
+    /// `None` if they are turned off.
+    leases: Option<Leases>,
+    /// Read-locked while leases are on their way back, so that a stop can wait for that.
+    returns: RwLock<()>,
     turns: Arc<Turns>,
     late_calls: Arc<Semaphore>,
     breaker: Breaker,
@@ -79,12 +84,15 @@ impl Shared {
         timeout: Duration,
         memory: MemoryStore,
         on_error: OnError,
+        has_leases: bool,
     ) -> Self {
         Self {
             store,
             prefix: intern(prefix),
             deadline: Deadline(timeout),
             refusals: Refusals::new(memory.clock().clone()),
+            leases: has_leases.then(|| Leases::new(memory.clock().clone())),
+            returns: RwLock::default(),
             memory,
             on_error,
             turns: Turns::new(),
@@ -94,6 +102,12 @@ impl Shared {
             is_recovering: false.into(),
             releases: Default::default(),
         }
+    }
+
+    /// Whether this instance's leases admit every claim, which then has its verdict.
+    #[inline]
+    pub(super) fn admit_from_leases(&self, claims: &mut [Claim]) -> bool {
+        self.leases.as_ref().is_some_and(|leases| leases.admit(claims))
     }
 
     /// Whether any claim is known to be refused. If so, only those are left, with their verdicts.
@@ -109,7 +123,9 @@ impl Shared {
         Charge { terms: claim.terms, set, prefix, digest: claim.digest, timeout }
     }
 
-    fn copy_to_memory(&self, claim: &Claim, verdict: &Verdict) {
+    /// Brings this instance's view of a counter up to date.
+    fn note_verdict(&self, claim: &Claim, verdict: &Verdict) {
+        self.leases.iter().for_each(|leases| leases.note_verdict(claim, verdict));
         if claim.policy.on_error.unwrap_or(self.on_error) == OnError::Local && !claim.is_slot() {
             self.memory.copy(claim.counter, &claim.terms, verdict);
         }

@@ -44,12 +44,15 @@ impl Shared {
         let mut sent = Sent { shared: self, answer: None };
         let answer = sent.answer.insert(Box::pin(async move {
             let result = shared.store.settle(&shared.charge_for(&claim), settlement).await;
+            if settlement == Settlement::Clear && result.is_ok() {
+                shared.leases.iter().for_each(|leases| leases.end(&claim));
+            }
             if settlement.may_free() {
                 shared.refusals.forget(claim.digest);
                 shared.memory.lines().nudge(claim.counter.line());
             }
             match &result {
-                Ok(verdict) => shared.copy_to_memory(&claim, verdict),
+                Ok(verdict) => shared.note_verdict(&claim, verdict),
                 Err(error) if error.was_unsent() => shared.postpone(claim, settlement),
                 Err(_) => {}
             }

@@ -157,15 +157,15 @@ local function expire_hits(list, first, used, count, at, oldest_at, expired_at)
   return first, used, count, oldest_at
 end
 
--- Adds weight as the newest. Returns `list`, `first`, `used`, `count`, `at` and `oldest_at`.
-local function add(list, first, used, count, at, oldest_at, weight, algorithm, joins_from, latest_start)
+-- Adds weight as the newest, made at `time`. Returns `list`, `first`, `used`, `count`, `at` and `oldest_at`.
+local function add(list, first, used, count, at, oldest_at, weight, algorithm, joins_from, latest_start, time)
   if count == 0 then
-    at = min(now, latest_start)
-  elseif algorithm < FIXED and now > at then
+    at = min(time, latest_start)
+  elseif algorithm < FIXED and time > at then
     if at < joins_from then
       list, first, count, oldest_at = sub(list, first) .. pack(HIT, at, count), 1, 0, used == count and at or oldest_at
     end
-    at = now
+    at = time
   end
   return list, first, used + weight, count + weight, at, oldest_at
 end
@@ -210,7 +210,7 @@ local heads, expiries, corrupt = { unpack(values) }, {}, 0
 -- if it `may_record`. Returns the reply, and whether the step fits.
 local function decide(key, terms, kind, may_record, is_fence)
   local _, joins_from, expired_at, cost, algorithm, _, window, max, capacity, block, blocks_on_keep, _, hold, spelling,
-    latest_start, is_period, overridden_window = unpack(terms)
+    latest_start, is_period, overridden_window, charged_at = unpack(terms)
   local awaits, identities = hold > 0 or blocks_on_keep, spelling > 0 and IDENTITIES or 2 ^ 32
   if is_fence then
     values[key] = call('MGET', wide_key(key))[1] or values[key]
@@ -248,7 +248,7 @@ local function decide(key, terms, kind, may_record, is_fence)
   at = min(at, latest_start)
   if pending > 0 then
     list, first, used, count, at, oldest_at =
-      add(list, first, used, count, at, oldest_at, pending, algorithm, joins_from, latest_start)
+      add(list, first, used, count, at, oldest_at, pending, algorithm, joins_from, latest_start, now)
   end
 
   local flags, starts_block, vouches, added = FITS, false, kind == RENEW, 0
@@ -303,7 +303,7 @@ local function decide(key, terms, kind, may_record, is_fence)
   end
   if added > 0 then
     list, first, used, count, at, oldest_at =
-      add(list, first, used, count, at, oldest_at, added, algorithm, joins_from, latest_start)
+      add(list, first, used, count, at, oldest_at, added, algorithm, joins_from, latest_start, kind < REFUND and charged_at or now)
   end
   if blocked_until <= now then
     blocked_until = pending == 0 and 0 or vouches and larger(blocked_until, now - SECOND) or blocked_until
@@ -336,18 +336,24 @@ end
 
 local all_terms = {}
 for index = 1, terms_count do
-  local algorithm, window, max, capacity, cost, block, blocks_on_keep, shadow, hold, spelling, ends_at, kept_for
-  algorithm, window, max, capacity, cost, block, blocks_on_keep, shadow, hold, spelling, ends_at, kept_for, position =
-    unpack_from('<BI7I7I7I7I7BBI7I2I7I7', input, position)
+  local algorithm, window, max, capacity, cost, block, blocks_on_keep, shadow, hold, spelling, ends_at, kept_for, lease_ms
+  algorithm, window, max, capacity, cost, block, blocks_on_keep, shadow, hold, spelling, ends_at, kept_for, lease_ms,
+    position = unpack_from('<BI7I7I7I7I7BBI7I2I7I7I2', input, position)
   local latest_start = ends_at > now and larger(ends_at - window, 0) or math.huge
-  -- A hit joins the newest entry if that is from `joins_from` on. Up to `room` in use, another fits.
-  local joins_from = algorithm == FIXED and now - window + 1
-    or algorithm == SLIDING and max > CELLS and now - now % floor(window / CELLS) or now
+  -- A hit joins the newest entry if that is from `joins_from` to `joins_until`. Up to `room` in use, another fits.
+  local joins_from, joins_until, charged_at = algorithm == FIXED and now - window + 1 or now, now, now
+  if algorithm == SLIDING and max > CELLS then
+    local cell = floor(window / CELLS)
+    joins_from = now - now % cell
+    joins_until = joins_from + cell - 1
+    -- `lease.rs` explains this.
+    charged_at = min(now + lease_ms * 1000, joins_until)
+  end
   local room = algorithm ~= BUCKET and blocks_on_keep + hold + kept_for == 0 and cost > 0
     and min(capacity - 2 * cost, MOST_NARROW - cost) or -1
   all_terms[index] = {
-    room, joins_from, now - window, cost, algorithm, min(now, latest_start), window, max, capacity, block,
-    blocks_on_keep == 1, shadow == 1, hold, spelling, latest_start, ends_at > 0, kept_for > 0 and kept_for,
+    room, joins_from, now - window, cost, algorithm, min(joins_until, latest_start), window, max, capacity, block,
+    blocks_on_keep == 1, shadow == 1, hold, spelling, latest_start, ends_at > 0, kept_for > 0 and kept_for, charged_at,
   }
 end
 
@@ -367,7 +373,7 @@ while position <= #input do
     and (oldest_at == 0 or oldest_at > terms[3] and oldest_at < at) and not is_refused
   then
     -- The hit only joins the newest entry, and leaves room for another.
-    local new_head = pack(HEAD, NARROW, terms[5] == FIXED and at or now, used + terms[4], oldest_at, generation)
+    local new_head = pack(HEAD, NARROW, (terms[5] == FIXED or at > terms[18]) and at or terms[18], used + terms[4], oldest_at, generation)
     heads[key], replies[step] = new_head, new_head
   else
     local is_fence = generation == FENCE and used == 0 and version == NARROW + HELD

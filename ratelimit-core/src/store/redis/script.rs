@@ -92,7 +92,7 @@ fn encode(jobs: &[Job<Failure>], counters: &[usize], distinct: usize, clock: Opt
             put(&mut steps, [(receipt.generation.into(), 4), (receipt.at, 7)]);
         }
     }
-    let mut input = Vec::with_capacity(21 + all_terms.len() * 61 + steps.len());
+    let mut input = Vec::with_capacity(21 + all_terms.len() * 63 + steps.len());
     let (now, least_ttl) = clock.map_or((0, 0), |clock| (clock.now(), LEAST_TTL_MS_WITH_FAKE_CLOCK));
     put(
         &mut input,
@@ -108,6 +108,7 @@ fn encode(jobs: &[Job<Failure>], counters: &[usize], distinct: usize, clock: Opt
         put(&mut input, [(algorithm, 1), (terms.window, 7), (terms.max, 7), (terms.capacity, 7), (terms.cost, 7)]);
         put(&mut input, [(terms.block, 7), (terms.blocks_on_keep.into(), 1), (terms.shadow.into(), 1)]);
         put(&mut input, [(terms.hold, 7), (terms.spelling.into(), 2), (terms.ends_at, 7), (overridden_window, 7)]);
+        put(&mut input, [(terms.lease_ms.into(), 2)]);
     }
     input.extend(steps);
     input
@@ -120,21 +121,23 @@ fn decode(reply: &[u8], jobs: &[Job<Failure>], corruption_log: &Throttle) -> Opt
         observe::corrupt_counter(corruption_log);
     }
     let mut verdicts = Vec::with_capacity(jobs.len());
-    for charge in jobs.iter().flat_map(|job| &job.charges) {
+    for (job, charge) in jobs.iter().flat_map(|job| job.charges.iter().map(move |charge| (job, charge))) {
         let is_head = *replies.first()? != 0;
         let weight = if is_head { 4 } else { 7 };
         let [_, flags, at, used, time, generation] = take(replies.split_off(..20 + weight)?, [1, 1, 7, weight, 7, 4]);
         let receipt = Receipt { generation: generation as u32, at };
-        verdicts.push(if is_head {
+        let verdict = if is_head {
             let oldest_at = if time == 0 { at } else { time };
             let reset = (oldest_at + charge.terms.window).saturating_sub(now);
-            Verdict { fits: true, blocked: false, used, reset, wait: 0, receipt: Some(receipt) }
+            Verdict { fits: true, blocked: false, used, reset, wait: 0, receipt: Some(receipt), lease: 0 }
         } else {
             let [fits_at] = take(replies.split_off(..7)?, [7]);
             let (reset, wait) = (time.saturating_sub(now), fits_at.saturating_sub(now));
             let [fits, blocked, is_recorded] = [1, 2, 4].map(|flag| flags & flag != 0);
-            Verdict { fits, blocked, used, reset, wait, receipt: is_recorded.then_some(receipt) }
-        });
+            Verdict { fits, blocked, used, reset, wait, receipt: is_recorded.then_some(receipt), lease: 0 }
+        };
+        let charged = verdict.receipt.filter(|_| job.settlement.is_none());
+        verdicts.push(Verdict { lease: charge.terms.lease_of(charged, now), ..verdict });
     }
     replies.is_empty().then_some(verdicts)
 }

@@ -1,0 +1,84 @@
+//! How busy a counter is on this instance, and what lease that is worth.
+
+use super::{LIFE, share};
+use crate::{
+    algorithm::Terms,
+    clock::{Micros, SECOND},
+};
+
+/// The pace is that of about this long a past. A counter that has no call for as long is forgotten.
+const MEMORY: Micros = SECOND;
+
+/// Fewer calls tell no pace: a page makes a few at once, and then none.
+const LEAST_CALLS: f64 = 3.0;
+
+/// A lease is at most this many times what the counter has had, so that a short burst leases little.
+const GROWTH: f64 = 4.0;
+
+/// A lease that is used up needs no call to return it, so it is a little less than is expected.
+const THRIFT: f64 = 0.8;
+
+pub(super) struct Demand {
+    /// The weight of the calls from `since` on.
+    weight: f64,
+    since: Micros,
+    latest_call: Micros,
+    /// No lease is asked for until then, since one is on its way or was refused.
+    held_off_until: Micros,
+    /// The counter's weight in use, as the store last told it.
+    pub used: u64,
+}
+
+/// A lease is granted only if it leaves a quarter of the allowance free.
+pub(super) fn leased_up_to(terms: &Terms) -> u64 {
+    terms.capacity - terms.capacity / 4
+}
+
+impl Demand {
+    pub(super) fn new(cost: u64, now: Micros) -> Self {
+        Self { weight: cost as f64, since: now, latest_call: now, held_off_until: 0, used: 0 }
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, cost: u64, now: Micros) {
+        (self.weight, self.latest_call) = (self.weight + cost as f64, now);
+    }
+
+    pub(super) fn take_back(&mut self, cost: u64) {
+        self.weight -= cost as f64;
+    }
+
+    pub(super) fn is_idle(&self, now: Micros) -> bool {
+        self.latest_call + MEMORY <= now
+    }
+
+    pub(super) fn hold_off(&mut self, now: Micros) {
+        self.held_off_until = now + LIFE;
+    }
+
+    pub(super) fn granted(&mut self) {
+        self.held_off_until = 0;
+    }
+
+    /// The weight to charge ahead beside a call under these terms, if it would serve another such call.
+    pub(super) fn lease_size(&mut self, terms: &Terms, now: Micros) -> Option<u64> {
+        let elapsed = now.saturating_sub(self.since).max(1);
+        if elapsed > MEMORY {
+            (self.weight, self.since) = (self.weight * MEMORY as f64 / elapsed as f64, now - MEMORY);
+        }
+        if now < self.held_off_until || self.weight < LEAST_CALLS * terms.cost as f64 {
+            return None;
+        }
+        let lives = terms.longest_lease(LIFE) as f64 / elapsed.min(MEMORY) as f64;
+        let wanted = (self.weight * GROWTH.min(THRIFT * lives)) as u64;
+        // Several instances fit in the share, and leases shrink as the counter fills.
+        let room = (share::of(terms) / 4).min(leased_up_to(terms).saturating_sub(self.used) / 8);
+        Some(round_down(wanted.min(room.saturating_sub(terms.cost)))).filter(|size| *size >= terms.cost)
+    }
+}
+
+/// Keeps three binary digits. Equal sizes make equal terms, which a store's batch holds only once.
+fn round_down(size: u64) -> u64 {
+    let dropped = size.max(1).ilog2().saturating_sub(2);
+    size >> dropped << dropped
+}

@@ -1,0 +1,237 @@
+//! Leases: weight that an instance charges ahead on a busy counter, and admits from with no call.
+//!
+//! A lease is an ordinary hit to every other instance, so no crash can lift a limit. It comes with a
+//! call that had to ask the store anyway, and what is left of it goes back when it ends.
+
+mod demand;
+mod returning;
+mod share;
+#[cfg(test)]
+mod simulation;
+
+use std::sync::atomic::AtomicBool;
+
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+pub(super) use share::{may_be_kept_out, time_to_lapse};
+
+use self::demand::Demand;
+use super::super::claim::{Claim, Claims};
+use crate::{
+    algorithm::{Terms, Verdict},
+    clock::{Clock, Micros},
+};
+
+const LIFE_MS: u16 = 250;
+const LIFE: Micros = LIFE_MS as Micros * 1000;
+
+/// Under a smaller limit, a lease would spare too few calls.
+const LEAST_CAPACITY: u64 = 100;
+
+const SHARDS: usize = 64;
+
+/// What 1,024 buckets hold. Further counters go to the store each time, until idle ones have left.
+const COUNTERS_PER_SHARD: usize = 896;
+
+pub(super) struct Leases {
+    clock: Clock,
+    shards: Box<[Mutex<Shard>; SHARDS]>,
+    /// Whether the task that returns ended leases runs.
+    is_tended: AtomicBool,
+}
+
+#[derive(Default)]
+struct Shard {
+    counters: HashTable<Watched>,
+    /// What is to go back to the store: each claim's cost, under its receipt.
+    unspent: Vec<Claim>,
+}
+
+/// A counter that this instance has used lately.
+struct Watched {
+    hash: u64,
+    demand: Demand,
+    lease: Option<Box<Lease>>,
+}
+
+struct Lease {
+    left: u64,
+    until: Micros,
+    /// When the counter's oldest hit expires.
+    reset_at: Micros,
+    /// The charge that the store granted.
+    granted: Claim,
+}
+
+impl Terms {
+    /// Whether counters under such terms can have leases, from any instance.
+    #[inline]
+    fn allow_leases(&self) -> bool {
+        self.capacity >= LEAST_CAPACITY && self.hold | self.block == 0 && !self.shadow && self.longest_lease(LIFE) > 0
+    }
+}
+
+impl Claim {
+    /// A call that may `wait` keeps its place in line, which a lease would let it jump.
+    #[inline]
+    fn may_lease(&self) -> bool {
+        self.terms.allow_leases() && self.terms.cost > 0 && self.policy.wait_ms == 0
+    }
+}
+
+impl Lease {
+    #[inline]
+    fn covers(&self, Claim { digest, terms, .. }: &Claim, now: Micros) -> bool {
+        let own = &self.granted.terms;
+        now < self.until
+            && terms.cost <= self.left
+            && (*digest, terms.capacity, terms.window, terms.ends_at)
+                == (self.granted.digest, own.capacity, own.window, own.ends_at)
+    }
+
+    /// The counter as it was at the grant, without what is left of this lease.
+    #[inline]
+    fn verdict(&self, now: Micros) -> Verdict {
+        let Verdict { used, receipt, .. } = self.granted.verdict;
+        let (used, reset) = (used.saturating_sub(self.left), self.reset_at.saturating_sub(now));
+        Verdict { fits: true, used, reset, receipt, ..Verdict::default() }
+    }
+
+    fn unspent(&self) -> Option<Claim> {
+        (self.left > 0).then_some(Claim { terms: Terms { cost: self.left, ..self.granted.terms }, ..self.granted })
+    }
+}
+
+impl Shard {
+    #[inline]
+    fn find(&mut self, claim: &Claim) -> Option<&mut Watched> {
+        self.counters.find_mut(claim.counter.hash, |watched| watched.hash == claim.counter.hash)
+    }
+
+    /// Puts `next` in the place of the counter's lease, whose rest is then to go back.
+    fn replace_lease(&mut self, claim: &Claim, next: Option<Box<Lease>>) {
+        let ended = match self.find(claim) {
+            Some(watched) => std::mem::replace(&mut watched.lease, next),
+            None => next,
+        };
+        self.unspent.extend(ended.and_then(|lease| lease.unspent()));
+    }
+}
+
+impl Leases {
+    pub(super) fn new(clock: Clock) -> Self {
+        Self { clock, shards: Box::new(std::array::from_fn(|_| Mutex::default())), is_tended: false.into() }
+    }
+
+    /// Admits every claim from its lease, or none. Returns whether it did.
+    #[inline]
+    pub(super) fn admit(&self, claims: &mut [Claim]) -> bool {
+        if !claims.iter().all(Claim::may_lease) {
+            return false;
+        }
+        let Some(lacking) = claims.iter_mut().position(|claim| !self.take(claim)) else { return true };
+        claims[..lacking].iter_mut().for_each(|claim| self.put_back(claim));
+        false
+    }
+
+    #[inline]
+    fn take(&self, claim: &mut Claim) -> bool {
+        let mut shard = self.shard(claim).lock();
+        let Some(Watched { lease: Some(lease), demand, .. }) = shard.find(claim) else { return false };
+        // Read under the lock, so that no hit is handed out after its lease's end.
+        let now = self.clock.now();
+        if !lease.covers(claim, now) {
+            return false;
+        }
+        lease.left -= claim.terms.cost;
+        demand.add(claim.terms.cost, now);
+        (claim.verdict, claim.is_remote) = (lease.verdict(now), true);
+        true
+    }
+
+    #[inline(never)]
+    fn put_back(&self, claim: &mut Claim) {
+        let mut shard = self.shard(claim).lock();
+        let lease = shard.find(claim).and_then(|watched| {
+            watched.demand.take_back(claim.terms.cost);
+            watched.lease.as_mut()
+        });
+        match lease.filter(|lease| lease.granted.verdict.receipt == claim.verdict.receipt) {
+            Some(lease) => lease.left += claim.terms.cost,
+            None => shard.unspent.push(*claim),
+        }
+        (claim.verdict, claim.is_remote) = (Verdict::default(), false);
+    }
+
+    /// Notes a call that goes to the store. If leases would spare the next ones that, it returns what to ask
+    /// for: the same claims with the leases added, and then each lease's claim on its counter's share.
+    fn plan(&self, claims: &[Claim]) -> Option<Claims> {
+        let now = self.clock.now();
+        let sizes: smallvec::SmallVec<[_; 4]> = claims.iter().map(|claim| self.note_call(claim, now)).collect();
+        if sizes.contains(&None) || sizes.iter().all(|size| *size == Some(0)) {
+            return None;
+        }
+        let mut asked = Claims::from_slice(claims);
+        for (position, size) in sizes.into_iter().flatten().enumerate().filter(|(_, size)| *size > 0) {
+            let claim = &mut asked[position];
+            self.shard(claim).lock().find(claim).into_iter().for_each(|watched| watched.demand.hold_off(now));
+            let (cost, capacity) = (claim.terms.cost + size, demand::leased_up_to(&claim.terms));
+            claim.terms = Terms { cost, capacity, lease_ms: LIFE_MS, ..claim.terms };
+            asked.push(share::charge(&claims[position], cost));
+        }
+        Some(asked)
+    }
+
+    /// The size of the lease to ask for: zero if the counter has one, and `None` if it is not to have one.
+    fn note_call(&self, claim: &Claim, now: Micros) -> Option<u64> {
+        let (mut shard, hash) = (self.shard(claim).lock(), claim.counter.hash);
+        let Some(watched) = shard.find(claim) else {
+            if shard.counters.len() < COUNTERS_PER_SHARD {
+                let watched = Watched { hash, demand: Demand::new(claim.terms.cost, now), lease: None };
+                shard.counters.insert_unique(hash, watched, |watched| watched.hash);
+            }
+            return None;
+        };
+        let is_covered = watched.lease.as_ref().is_some_and(|lease| lease.covers(claim, now));
+        let size = if is_covered { Some(0) } else { watched.demand.lease_size(&claim.terms, now) };
+        watched.demand.add(claim.terms.cost, now);
+        size
+    }
+
+    /// Keeps what the store granted beyond the claim's own cost, and returns the claim's verdict.
+    pub(super) fn keep(&self, claim: &Claim, granted: &Claim, asked_at: Micros) -> Verdict {
+        if granted.terms == claim.terms {
+            return granted.verdict;
+        }
+        let (Verdict { lease: span, reset, .. }, now) = (granted.verdict, self.clock.now());
+        // The store counted the span from a later moment than `asked_at`, so the lease ends in time.
+        let (left, until) = (granted.terms.cost - claim.terms.cost, asked_at + Micros::from(span));
+        let lease = Lease { left, until, reset_at: now + reset, granted: Claim { terms: claim.terms, ..*granted } };
+        let (verdict, mut shard) = (lease.verdict(now), self.shard(claim).lock());
+        shard.find(claim).into_iter().filter(|_| now < until).for_each(|watched| watched.demand.granted());
+        shard.replace_lease(claim, Some(Box::new(lease)));
+        verdict
+    }
+
+    /// Notes how full the store says that a counter is. One that is overdrawn ends its lease.
+    pub(super) fn note_verdict(&self, claim: &Claim, verdict: &Verdict) {
+        if claim.terms.allow_leases() {
+            let mut shard = self.shard(claim).lock();
+            shard.find(claim).into_iter().for_each(|watched| watched.demand.used = verdict.used);
+            if verdict.used > claim.terms.capacity {
+                shard.replace_lease(claim, None);
+            }
+        }
+    }
+
+    /// Ends the lease on a counter that has been emptied.
+    pub(super) fn end(&self, claim: &Claim) {
+        self.shard(claim).lock().replace_lease(claim, None);
+    }
+
+    /// `hashbrown` reads a hash's lowest bits and its highest, so the shard is picked by others.
+    #[inline]
+    fn shard(&self, claim: &Claim) -> &Mutex<Shard> {
+        &self.shards[(claim.counter.hash >> 32) as usize % SHARDS]
+    }
+}

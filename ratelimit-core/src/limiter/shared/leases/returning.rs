@@ -1,0 +1,104 @@
+//! Giving back what is left of leases, as each ends and when the instance stops.
+
+use std::sync::{Arc, atomic::Ordering::SeqCst, mpsc};
+
+use futures_util::{StreamExt as _, stream::FuturesUnordered};
+
+use super::{
+    super::{
+        super::claim::{Claim, Claims},
+        Shared,
+    },
+    Leases,
+};
+use crate::{algorithm::Settlement, background, clock::Micros};
+
+/// How often ended leases are looked for.
+pub(super) const INTERVAL: Micros = 20_000;
+
+impl Leases {
+    /// Ends the leases that last until `time` at most, and returns all that is to go back. Idle counters are forgotten.
+    pub(super) fn take_unspent(&self, time: Micros) -> Vec<Claim> {
+        let mut unspent = Vec::new();
+        for shard in self.shards.iter() {
+            let mut shard = shard.lock();
+            unspent.append(&mut shard.unspent);
+            shard.counters.retain(|watched| {
+                unspent.extend(watched.lease.take_if(|lease| lease.until <= time).and_then(|lease| lease.unspent()));
+                watched.lease.is_some() || !watched.demand.is_idle(time)
+            });
+        }
+        unspent
+    }
+
+    fn is_empty(&self) -> bool {
+        self.shards.iter().map(|shard| shard.lock()).all(|shard| shard.counters.is_empty() && shard.unspent.is_empty())
+    }
+}
+
+impl Shared {
+    /// Notes a call that goes to the store, and returns what to ask for in its place if that includes leases.
+    pub(in super::super) fn plan_leases(self: &Arc<Self>, claims: &[Claim]) -> Option<Claims> {
+        let planned = self.leases.as_ref().filter(|_| claims.iter().all(Claim::may_lease))?.plan(claims);
+        self.tend_leases();
+        planned
+    }
+
+    /// Returns ended leases in the background, for as long as any counter is in use.
+    pub(in super::super) fn tend_leases(self: &Arc<Self>) {
+        let Some(Leases { is_tended, clock, .. }) = &self.leases else { return };
+        if is_tended.load(SeqCst) || is_tended.swap(true, SeqCst) {
+            return;
+        }
+        let (shared, clock) = (Arc::downgrade(self), clock.clone());
+        background::spawn(async move {
+            loop {
+                clock.sleep_until(clock.now() + INTERVAL).await;
+                let Some(shared) = shared.upgrade() else { return };
+                let Some(leases) = &shared.leases else { return };
+                let unspent = leases.take_unspent(clock.now());
+                if !unspent.is_empty() {
+                    tokio::spawn(shared.clone().refund_all(unspent));
+                }
+                if leases.is_empty() {
+                    leases.is_tended.store(false, SeqCst);
+                    // A counter that came just now has found the flag still set.
+                    if leases.is_empty() || leases.is_tended.swap(true, SeqCst) {
+                        return;
+                    }
+                }
+            }
+        });
+    }
+
+    /// A failure has been logged, and leaves the weight charged.
+    pub(super) async fn refund_all(self: Arc<Self>, unspent: Vec<Claim>) {
+        let _returning = self.returns.read().await;
+        let refund = |claim: Claim| Some(self.clone().settle(claim, Settlement::Refund(claim.verdict.receipt?)));
+        unspent.into_iter().filter_map(refund).collect::<FuturesUnordered<_>>().count().await;
+    }
+
+    /// Ends every lease, and waits until the store has what was left of them.
+    pub(in super::super::super) async fn return_leases(self: Arc<Self>) {
+        let Some(leases) = &self.leases else { return };
+        self.clone().refund_all(leases.take_unspent(Micros::MAX)).await;
+        drop(self.returns.write().await);
+    }
+
+    /// The same, for a limiter that is dropped. The process may be about to end, so it blocks, for `store_timeout` at most.
+    pub(in super::super::super) fn return_leases_at_drop(self: &Arc<Self>) {
+        let unspent = self.leases.as_ref().map(|leases| leases.take_unspent(Micros::MAX)).unwrap_or_default();
+        if unspent.is_empty() && self.returns.try_write().is_ok() {
+            return;
+        }
+        let (shared, (done, is_done)) = (self.clone(), mpsc::channel());
+        background::spawn(async move {
+            shared.clone().refund_all(unspent).await;
+            shared.return_leases().await;
+            done.send(())
+        });
+        if !background::is_current() {
+            let _ = is_done.recv_timeout(self.deadline.0);
+        }
+    }
+}

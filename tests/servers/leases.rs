@@ -1,0 +1,226 @@
+//! Leases on real stores. The simulation in the core has the faults.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use actix_web::{App, HttpResponse, web};
+use ratelimit_actix::{
+    Limiter, MemoryStore, OnError, PostgresStore, RateLimit, RedisStore, Rule, Store, rate_limit, rule,
+    store::{Charge, Settlement, StoreError, Verdict, async_trait},
+};
+
+use crate::{
+    harness::{
+        postgres::Postgres,
+        process::Server,
+        redis::{Cluster, Redis},
+    },
+    support::{
+        app::{get, start, times},
+        sockets::eventually,
+    },
+};
+
+#[derive(Clone)]
+struct Counted {
+    store: Arc<dyn Store>,
+    charges: Arc<AtomicUsize>,
+    /// With `false`, it is a store whose own algorithms know no leases.
+    grants_leases: bool,
+}
+
+#[async_trait]
+impl Store for Counted {
+    async fn charge(&self, charges: &[Charge]) -> Result<Vec<Verdict>, StoreError> {
+        self.charges.fetch_add(1, SeqCst);
+        let mut charges = charges.to_vec();
+        charges.iter_mut().filter(|_| !self.grants_leases).for_each(|charge| charge.terms.lease_ms = 0);
+        self.store.charge(&charges).await
+    }
+
+    async fn settle(&self, charge: &Charge, settlement: Settlement) -> Result<Verdict, StoreError> {
+        self.store.settle(charge, settlement).await
+    }
+}
+
+impl Counted {
+    fn new(store: impl Store) -> Self {
+        Self { store: Arc::new(store), charges: Arc::default(), grants_leases: true }
+    }
+
+    fn instance(&self, has_leases: bool) -> Limiter {
+        let builder = Limiter::builder().store(self.clone()).local_store(MemoryStore::private(1000));
+        builder.leases(has_leases).on_error(OnError::Closed).store_timeout(Duration::from_secs(20)).build().unwrap()
+    }
+
+    /// The charges that the store has had since this was last asked.
+    fn take_charges(&self) -> usize {
+        self.charges.swap(0, SeqCst)
+    }
+}
+
+async fn admit(limiter: &Limiter, rule: &Rule, count: usize) {
+    for made in 0..count {
+        limiter.check(rule, ()).await.unwrap_or_else(|refusal| panic!("{} after {made}: {refusal}", rule.name()));
+    }
+}
+
+async fn used(limiter: &Limiter, rule: &Rule) -> u64 {
+    limiter.peek(rule.name(), ()).await.unwrap().used
+}
+
+async fn admits_exactly_max_over_three_instances(store: Counted) {
+    let instances = [(); 3].map(|()| store.instance(true));
+    for rule in [
+        rule!(name = "leased-sliding", key = "all", max = 1200, window = "1h"),
+        rule!(name = "leased-fixed", key = "all", max = 1200, window = "1h", algorithm = "fixed"),
+        rule!(name = "leased-month", key = "all", max = 1200, window = "calendar month"),
+    ] {
+        store.take_charges();
+        admit(&instances[0], &rule, 60).await;
+        assert!(store.take_charges() < 40, "{} took no leases", rule.name());
+        for (instance, count) in [(2, 9), (0, 431), (1, 130), (2, 45), (0, 21), (1, 504)] {
+            admit(&instances[instance], &rule, count).await;
+        }
+        for instance in &instances {
+            assert_eq!(instance.check(&rule, ()).await.unwrap_err().status(), 429, "{}", rule.name());
+        }
+        assert_eq!(used(&instances[2], &rule).await, 1200);
+    }
+}
+
+#[actix_web::test]
+async fn exactly_max_requests_pass_on_redis() {
+    let (redis, cluster) = (Redis::start(), Cluster::start());
+    for url in [redis.url(), cluster.url()] {
+        admits_exactly_max_over_three_instances(Counted::new(RedisStore::from_url(&url).unwrap())).await;
+    }
+}
+
+#[actix_web::test]
+async fn exactly_max_requests_pass_on_postgres() {
+    let postgres = Postgres::start();
+    admits_exactly_max_over_three_instances(Counted::new(PostgresStore::from_url(&postgres.url()).unwrap())).await;
+}
+
+fn on_redis() -> (Redis, Counted) {
+    let redis = Redis::start();
+    let store = Counted::new(RedisStore::from_url(&redis.url()).unwrap());
+    (redis, store)
+}
+
+#[actix_web::test]
+async fn a_call_that_only_a_lease_keeps_out_waits_and_a_later_refusal_does_not() {
+    let (_redis, store) = on_redis();
+    let (holder, other) = (store.instance(true), store.instance(true));
+    let rule = rule!(name = "kept-out", key = "all", max = 10_000, window = "1h");
+    admit(&holder, &rule, 20).await;
+    assert!((21..=1020).contains(&used(&other, &rule).await), "a lease holds up to a tenth");
+    assert_eq!(other.check(&rule, ()).cost(9980).await.unwrap().remaining(), Some(0));
+    store.take_charges();
+    assert!(other.check(&rule, ()).await.is_err() && other.check(&rule, ()).await.is_err());
+    assert_eq!(store.take_charges(), 2, "the refusal is asked about once, and then remembered");
+}
+
+#[actix_web::test]
+async fn what_is_left_goes_back_when_a_lease_ends_or_its_instance_stops() {
+    let (_redis, store) = on_redis();
+    let (observer, rule) = (store.instance(true), rule!(name = "left", key = "all", max = 100_000, window = "1h"));
+    let [idle, returning, dropped] = [(); 3].map(|()| store.instance(true));
+    admit(&idle, &rule, 30).await;
+    eventually("the lease to go back", async || used(&observer, &rule).await == 30).await;
+    admit(&returning, &rule, 30).await;
+    returning.return_leases().await;
+    assert_eq!(used(&observer, &rule).await, 60);
+    admit(&dropped, &rule, 30).await;
+    drop(dropped);
+    assert_eq!(used(&observer, &rule).await, 90);
+}
+
+#[actix_web::test]
+async fn a_leased_hit_can_be_refunded_adjusted_reset_and_blocked() {
+    let (redis, store) = on_redis();
+    let limiter = Limiter::builder().store_url(redis.url()).store_timeout(Duration::from_secs(20)).build().unwrap();
+    let rule = rule!(name = "settled", key = "all", max = 100_000, window = "1h");
+    admit(&limiter, &rule, 30).await;
+    limiter.check(&rule, ()).await.unwrap().refund().await.unwrap();
+    limiter.check(&rule, ()).await.unwrap().adjust(70).await.unwrap();
+    limiter.return_leases().await;
+    assert_eq!(used(&store.instance(false), &rule).await, 100);
+
+    admit(&limiter, &rule, 30).await;
+    limiter.check(&rule, ()).await.unwrap().adjust(200_000).await.unwrap();
+    assert!(limiter.check(&rule, ()).await.is_err(), "a debt ends the lease");
+    limiter.reset(rule.name(), ()).await.unwrap();
+    admit(&limiter, &rule, 30).await;
+    limiter.reset(rule.name(), ()).await.unwrap();
+    assert_eq!(limiter.check(&rule, ()).await.unwrap().remaining(), Some(99_999));
+    admit(&limiter, &rule, 30).await;
+    limiter.block(rule.name(), (), "1h").await.unwrap();
+    assert!(limiter.check(&rule, ()).await.is_err());
+}
+
+#[actix_web::test]
+async fn a_lease_is_charged_nothing_for_a_call_that_another_rule_refuses() {
+    let (_redis, store) = on_redis();
+    let limiter = store.instance(true);
+    let wide = rule!(name = "wide-of-two", key = "all", max = 100_000, window = "1h");
+    let narrow = rule!(name = "narrow-of-two", key = "all", max = 1000, window = "1h");
+    let mut admitted = 0;
+    for _ in 0..1100 {
+        admitted += u64::from(limiter.check(&wide, ()).and(&narrow, ()).await.is_ok());
+    }
+    limiter.return_leases().await;
+    assert_eq!([admitted, used(&limiter, &wide).await, used(&limiter, &narrow).await], [1000; 3]);
+    assert!(store.take_charges() < 980, "no call was admitted from both leases");
+}
+
+#[actix_web::test]
+async fn the_attribute_and_the_guard_lease_too_and_their_headers_count_down() {
+    #[rate_limit(name = "leased-handler", key = "all", max = 50_000, window = "1h")]
+    async fn handler() -> HttpResponse {
+        HttpResponse::Ok().finish()
+    }
+    let (_redis, store) = on_redis();
+    let guard = RateLimit::new([rule!(name = "leased-guard", key = "all", max = 90_000, window = "1h")]);
+    let client = start(App::new().app_data(store.instance(true)).wrap(guard).route("/", web::to(handler))).await;
+    assert_eq!(client.statuses(times(499, || get("/"))).await, [200; 499]);
+    assert!((44_500..=49_500).contains(&client.send(get("/")).await.limits().unwrap()[1]));
+    assert!(store.take_charges() < 100);
+}
+
+#[actix_web::test]
+async fn some_rules_keys_and_stores_take_no_lease() {
+    let (_redis, store) = on_redis();
+    let limiter = store.instance(true);
+    for rule in [
+        rule!(name = "no-small", key = "all", max = 99, window = "1h"),
+        rule!(name = "no-log", key = "all", max = 9000, window = "1h", algorithm = "log"),
+        rule!(name = "no-bucket", key = "all", max = 9000, window = "1h", algorithm = "bucket"),
+        rule!(name = "no-count", key = "all", max = 9000, window = "1h", count = "successes"),
+        rule!(name = "no-block", key = "all", max = 9000, window = "1h", block = "2h"),
+        rule!(name = "no-wait", key = "all", max = 9000, window = "1h", wait = "1s"),
+        rule!(name = "no-shadow", key = "all", max = 9000, window = "1h", shadow = true),
+        rule!(name = "no-slots", key = "all", concurrent = 9000),
+    ] {
+        admit(&limiter, &rule, 40).await;
+        assert_eq!(store.take_charges(), 40, "{}", rule.name());
+    }
+    let rule = rule!(name = "no-quiet", key = "<id>", max = 9000, window = "1h");
+    for call in 0..120 {
+        limiter.check(&rule, call / 3).await.unwrap();
+    }
+    assert_eq!(store.take_charges(), 120);
+
+    let rule = rule!(name = "no-store", key = "all", max = 9000, window = "1h");
+    for limiter in [store.instance(false), Counted { grants_leases: false, ..store.clone() }.instance(true)] {
+        admit(&limiter, &rule, 40).await;
+        assert_eq!(store.take_charges(), 40);
+    }
+    assert_eq!(used(&limiter, &rule).await, 80);
+}
