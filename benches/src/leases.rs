@@ -64,11 +64,7 @@ fn trypema(redis: &Redis, max: u32) -> impl AsyncFn(u32) -> bool + use<> {
     async move |client| {
         let made = (client >= BUSY.keys).then(|| key(client));
         let key = made.as_ref().unwrap_or_else(|| &keys[client as usize]);
-        let limiter = provider.absolute();
-        let decision = match limiter.try_inc(key.as_key_ref(), 1).unwrap() {
-            Some(decision) => decision,
-            None => limiter.inc(key, &rate, 1).await.unwrap(),
-        };
+        let decision = provider.absolute().inc(key, &rate, 1).await.unwrap();
         matches!(decision, RateLimitDecision::Allowed)
     }
 }

@@ -52,8 +52,8 @@ pub(crate) fn run() {
         ("1,000,000 e-mail keys", 1_000_000, 1, Target::AtMost(0.5)),
         ("300,000 e-mail keys", 300_000, 1, Target::None),
         ("10,000,000 e-mail keys", 10_000_000, 1, Target::None),
-        ("1,000,000 e-mail keys, 2 hits each", 1_000_000, 2, Target::None),
-        ("1,000,000 e-mail keys, 5 hits each", 1_000_000, 5, Target::None),
+        ("1,000,000 e-mail keys, 2 hits each", 1_000_000, 2, Target::AtMost(0.9)),
+        ("1,000,000 e-mail keys, 5 hits each", 1_000_000, 5, Target::AtMost(0.9)),
     ];
     for (work, keys, hits, target) in rows {
         let measure = |whose: &str| in_own_process(&format!("{whose} {keys} {hits}")).parse().unwrap();

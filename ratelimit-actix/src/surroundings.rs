@@ -12,110 +12,134 @@ use std::{
 use crate::{Meter, headers::RefusalHeaders};
 
 thread_local! {
-    /// The longest wait among the rules that the request has exhausted on its way in, in
-    /// microseconds. Outside any layer there is none.
-    static WAIT: Cell<Option<u64>> = const { Cell::new(None) };
-    /// The address of the limiter that an outer layer found, before a scope added another.
-    static LIMITER: Cell<usize> = const { Cell::new(0) };
-    /// The latest direct call that was refused inside the current layer. The flag is cheaper to read.
+    static CURRENT: Cell<Frame> = const { Cell::new(Frame::OUTSIDE) };
+    /// The latest direct call that was refused inside the current layer.
     static REFUSAL: Cell<Option<Box<RefusalHeaders>>> = const { Cell::new(None) };
-    static HAS_REFUSAL: Cell<bool> = const { Cell::new(false) };
     /// The meter that was extracted since the outermost layer last began to run.
     static METER: RefCell<Option<Meter>> = const { RefCell::new(None) };
-    static HAS_METER: Cell<bool> = const { Cell::new(false) };
+    /// Whether either of those two may be there. Few requests have one, and this is cheaper to read.
+    static HAS_NOTES: Cell<bool> = const { Cell::new(false) };
 }
 
-/// One layer's values of the thread-locals, while it is not running.
-#[derive(Default)]
-pub(crate) struct Surroundings {
-    wait: u64,
+#[derive(Clone, Copy)]
+struct Frame {
+    /// The longest wait among the rules that the request has exhausted on its way in, in
+    /// microseconds. It is negative outside any layer.
+    wait: i64,
+    /// The address of the limiter that an outer layer found, before a scope added another.
     limiter: usize,
+}
+
+impl Frame {
+    const OUTSIDE: Self = Self { wait: -1, limiter: 0 };
+
+    #[inline]
+    fn is_in_layer(self) -> bool {
+        self.wait >= 0
+    }
+}
+
+/// One layer's values of the thread-locals, while it is not running. While it is, they are the outer layer's.
+pub(crate) struct Surroundings {
+    frame: Frame,
     refusal: Option<Box<RefusalHeaders>>,
 }
 
 impl Surroundings {
-    /// Makes these the current surroundings, inside those that were, until the result is dropped.
+    /// The surroundings of a layer inside the current one.
+    #[inline]
+    pub(crate) fn new() -> Self {
+        let outer = CURRENT.get();
+        Self { frame: Frame { wait: outer.wait.max(0), ..outer }, refusal: None }
+    }
+
+    /// Makes these the current surroundings, until the result is dropped.
     #[inline]
     pub(crate) fn enter(&mut self) -> Entered<'_> {
-        let (outer_wait, outer_limiter) = (WAIT.get(), LIMITER.get());
-        WAIT.set(Some(self.wait.max(outer_wait.unwrap_or(0))));
-        LIMITER.set(if self.limiter == 0 { outer_limiter } else { self.limiter });
-        self.swap_refusal();
-        Entered { own: self, outer_wait, outer_limiter }
+        self.swap();
+        Entered(self)
     }
 
     #[inline]
-    fn swap_refusal(&mut self) {
-        if HAS_REFUSAL.replace(self.refusal.is_some()) || self.refusal.is_some() {
-            self.refusal = REFUSAL.replace(self.refusal.take());
+    fn swap(&mut self) {
+        self.frame = CURRENT.replace(self.frame);
+        if HAS_NOTES.get() || self.refusal.is_some() {
+            self.swap_notes();
         }
+    }
+
+    #[cold]
+    fn swap_notes(&mut self) {
+        if !CURRENT.get().is_in_layer() {
+            METER.take();
+        }
+        HAS_NOTES.set(self.refusal.is_some() || METER.with_borrow(Option::is_some));
+        self.refusal = REFUSAL.replace(self.refusal.take());
     }
 }
 
 /// Puts the outer surroundings back when it is dropped, also in a panic.
-pub(crate) struct Entered<'a> {
-    own: &'a mut Surroundings,
-    outer_wait: Option<u64>,
-    outer_limiter: usize,
-}
+pub(crate) struct Entered<'a>(&'a mut Surroundings);
 
 impl Drop for Entered<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.own.wait = WAIT.replace(self.outer_wait).unwrap_or(0);
-        self.own.limiter = LIMITER.replace(self.outer_limiter);
-        self.own.swap_refusal();
-        if self.outer_wait.is_none() && HAS_METER.replace(false) {
-            METER.take();
-        }
+        self.0.swap();
     }
 }
 
 /// How long the current request must wait before the layers that it has passed admit it again.
 pub(crate) fn wait() -> Duration {
-    Duration::from_micros(WAIT.get().unwrap_or(0))
+    Duration::from_micros(CURRENT.get().wait.max(0).unsigned_abs())
 }
 
 #[inline]
 pub(crate) fn lengthen_wait(wait: Duration) {
     if !wait.is_zero() {
-        WAIT.set(WAIT.get().map(|known| known.max(wait.as_micros() as u64)));
+        change_frame(|frame| frame.wait = frame.wait.max(wait.as_micros() as i64));
     }
 }
 
 pub(crate) fn outer_limiter() -> usize {
-    LIMITER.get()
+    CURRENT.get().limiter
 }
 
 #[inline]
 pub(crate) fn note_limiter(address: usize) {
-    if WAIT.get().is_some() {
-        LIMITER.set(address);
+    change_frame(|frame| frame.limiter = address);
+}
+
+#[inline]
+fn change_frame(change: impl FnOnce(&mut Frame)) {
+    let mut frame = CURRENT.get();
+    if frame.is_in_layer() {
+        change(&mut frame);
+        CURRENT.set(frame);
     }
 }
 
 /// Tells the nearest layer, if there is one, about a direct call's refusal.
 pub(crate) fn note_refusal(headers: impl FnOnce() -> RefusalHeaders) {
-    if WAIT.get().is_some() {
+    if CURRENT.get().is_in_layer() {
         REFUSAL.set(Some(Box::new(headers())));
-        HAS_REFUSAL.set(true);
+        HAS_NOTES.set(true);
     }
 }
 
 #[inline]
 pub(crate) fn take_refusal() -> Option<Box<RefusalHeaders>> {
-    if HAS_REFUSAL.replace(false) { REFUSAL.take() } else { None }
+    if HAS_NOTES.get() { REFUSAL.take() } else { None }
 }
 
 /// Tells every layer around the current code, if there is one, about the request's meter.
 pub(crate) fn note_meter(meter: &Meter) {
-    if WAIT.get().is_some() {
+    if CURRENT.get().is_in_layer() {
         METER.set(Some(meter.clone()));
-        HAS_METER.set(true);
+        HAS_NOTES.set(true);
     }
 }
 
 #[inline]
 pub(crate) fn meter() -> Option<Meter> {
-    if HAS_METER.get() { METER.with_borrow(Option::clone) } else { None }
+    if HAS_NOTES.get() { METER.with_borrow(Option::clone) } else { None }
 }

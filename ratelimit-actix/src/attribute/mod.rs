@@ -81,7 +81,7 @@ where
 {
     let Gate { request, payload } = gate;
     let mut visit = Visit::new(&request, payload, controllers, own);
-    let mut surroundings = Surroundings::default();
+    let mut surroundings = Surroundings::new();
     let mut serving = pin!(async {
         let mut response = match visit.enter(read).await {
             Ok((early, late)) => respond(handler(early, late).await, &request),

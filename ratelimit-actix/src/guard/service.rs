@@ -50,7 +50,7 @@ where
 
     #[inline]
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let (mut surroundings, mut admission) = (Surroundings::default(), Admission::default());
+        let (mut surroundings, mut admission) = (Surroundings::new(), Admission::default());
         let entered = surroundings.enter();
         let state = match self.guard.check(&request, &self.routes, &mut admission) {
             Answer::Ready(entry) => proceed(&*self.service, request, entry),
@@ -100,7 +100,7 @@ where
     let decision = pending.await;
     let entry = admission.record((Limiter::of(request.request()), request.request()), decision);
     let state = proceed(&*service, request, entry);
-    GuardFuture { state, admission, surroundings: Surroundings::default() }.await
+    GuardFuture { state, admission, surroundings: Surroundings::new() }.await
 }
 
 pin_project! {

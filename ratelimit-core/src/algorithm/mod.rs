@@ -7,6 +7,7 @@ mod batch;
 mod bucket;
 mod codec;
 mod copy;
+mod held;
 mod hits;
 mod lease;
 pub(crate) mod little_endian;
@@ -18,6 +19,7 @@ pub use batch::charge_all;
 pub use codec::CorruptState;
 #[cfg(feature = "postgres")]
 pub(crate) use codec::fence;
+pub(crate) use held::{Held, Workspace};
 pub use state::State;
 
 use crate::{clock::Micros, grammar::Algorithm};

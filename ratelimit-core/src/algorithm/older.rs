@@ -18,7 +18,7 @@ pub(super) struct Older {
     /// bucket, it is the progress towards the next token, in parts of `window`.
     oldest_at_or_credit: u64,
     weight: u64,
-    /// The upper half of the newest entry's weight.
+    /// The upper bits of the newest entry's weight.
     pub newest_high: u32,
     /// The entries before this index are gone, and their room is reused before the list grows.
     first: u32,
@@ -46,6 +46,12 @@ impl Older {
         if self.weight == 0 {
             self.oldest_at_or_credit = credit;
         }
+    }
+
+    /// Empties it, and keeps its room.
+    pub(super) fn clear(&mut self) {
+        self.hits.clear();
+        (self.oldest_at_or_credit, self.weight, self.newest_high, self.first) = (0, 0, 0, 0);
     }
 
     /// Adds weight to one entry.

@@ -1,5 +1,7 @@
 //! One counter's state, and the steps that all four algorithms share.
 
+use std::num::NonZero;
+
 use super::{
     Receipt, Settlement, Terms, Verdict,
     awaited::{AWAITED_WAIT, LEAST_HOLD},
@@ -14,15 +16,26 @@ pub(super) const MOST_USED: u64 = 1 << 50;
 ///
 /// A store that can lock its counters needs no algorithm of its own: it loads each `State`, calls
 /// [`charge_all`](super::charge_all) or [`State::settle`], and saves the result.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct State {
     /// The time of the newest hits, or of a bucket's last refill.
     pub(super) at: Micros,
-    /// The lower half of [`count`](Self::count).
-    count_low: u32,
+    /// The lowest 31 bits of [`count`](Self::count), and a set bit. Never being zero, it leaves
+    /// [`Held`](super::Held) room to tell its forms apart.
+    count_low: NonZero<u32>,
     pub(super) generation: u32,
     /// Out of line, because most keys are seen once and 24 bytes hold that.
     pub(super) extra: Option<Box<Extra>>,
+}
+
+const LOW_BITS: u32 = 31;
+const NO_COUNT: NonZero<u32> = NonZero::new(1 << LOW_BITS).unwrap();
+
+impl Default for State {
+    #[inline]
+    fn default() -> Self {
+        Self { at: 0, count_low: NO_COUNT, generation: 0, extra: None }
+    }
 }
 
 /// What every charge reads comes first, to share a cache line.
@@ -118,12 +131,8 @@ impl State {
     /// Most live counters show that inline.
     #[inline]
     pub(crate) fn has_expired(&self, algorithm: Algorithm, window: Micros, now: Micros) -> bool {
-        let is_recent = algorithm != Algorithm::Bucket && self.count_low > 0 && self.at + window > now;
+        let is_recent = algorithm != Algorithm::Bucket && self.count_low > NO_COUNT && self.at + window > now;
         !is_recent && self.pending() == 0 && self.expires_at(algorithm, window) <= now
-    }
-
-    pub(crate) fn into_allocation(self) -> Option<Box<impl Send>> {
-        self.extra
     }
 
     /// Whether the cost fits.
@@ -251,14 +260,15 @@ impl State {
     /// The weight of the newest hits, or the tokens that a bucket lacks.
     #[inline]
     pub(super) fn count(&self) -> u64 {
-        u64::from(self.count_low) | self.extra.as_ref().map_or(0, |extra| u64::from(extra.older.newest_high) << 32)
+        let high = self.extra.as_ref().map_or(0, |extra| u64::from(extra.older.newest_high) << LOW_BITS);
+        u64::from(self.count_low.get() - NO_COUNT.get()) | high
     }
 
     #[inline]
     pub(super) fn set_count(&mut self, count: u64) {
-        self.count_low = count as u32;
-        if count >> 32 != 0 || self.extra.is_some() {
-            self.extra().older.newest_high = (count >> 32) as u32;
+        self.count_low = NO_COUNT | count as u32;
+        if count >> LOW_BITS != 0 || self.extra.is_some() {
+            self.extra().older.newest_high = (count >> LOW_BITS) as u32;
         }
     }
 

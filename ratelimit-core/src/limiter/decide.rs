@@ -100,9 +100,11 @@ impl Limiter {
         if claims.iter().any(|claim| !claim.verdict.fits) {
             self.conclude_misfits(claims, keys)?;
         }
-        for claim in claims.iter().filter(|claim| claim.verdict.fits && !claim.is_repeat) {
-            claim.counter.set.admissions.count(claim.counter.set.name);
-            self.witness_claim(claim, keys);
+        if cfg!(feature = "metrics") || self.0.witnesses.is_some() {
+            for claim in claims.iter().filter(|claim| claim.verdict.fits && !claim.is_repeat) {
+                claim.counter.set.admissions.count(claim.counter.set.name);
+                self.witness_claim(claim, keys);
+            }
         }
         Ok(())
     }

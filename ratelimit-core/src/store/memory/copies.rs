@@ -1,7 +1,7 @@
 //! Copies of a shared store's counters.
 
 use super::{CounterId, MemoryStore, table::Fingerprint};
-use crate::algorithm::{State, Terms, Verdict};
+use crate::algorithm::{Terms, Verdict};
 
 impl MemoryStore {
     /// Replaces the counter's count and block with those of a shared store's verdict.
@@ -9,10 +9,12 @@ impl MemoryStore {
         let (mut shard, now) = (self.0.shard(counter).lock(), self.0.clock.now());
         let entry = match shard.find_mut(Fingerprint::new(counter.hash)) {
             Some(entry) => entry,
-            None if verdict.used > 0 || verdict.blocked => self.0.insert(&mut shard, counter, State::default()),
+            None if verdict.used > 0 || verdict.blocked => self.0.insert(&mut shard, counter),
             None => return,
         };
-        entry.state.copy(terms, verdict, now);
+        let mut state = entry.take();
+        state.copy(terms, verdict, now);
+        entry.put(state, terms);
         entry.note(terms, verdict);
         drop(shard);
         self.0.make_room_for_copy(counter);
@@ -20,7 +22,9 @@ impl MemoryStore {
 
     pub(crate) fn take_back_copy(&self, counter: CounterId, terms: &Terms) {
         if let Some(entry) = self.0.shard(counter).lock().find_mut(Fingerprint::new(counter.hash)) {
-            entry.state.take_back_copy(terms);
+            let mut state = entry.take();
+            state.take_back_copy(terms);
+            entry.put(state, terms);
         }
     }
 }

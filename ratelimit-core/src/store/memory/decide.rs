@@ -30,10 +30,11 @@ impl MemoryStore {
         let entry = shard.find_mut(Fingerprint::new(counter.hash));
         // Read after the lookup, the clock takes its time while the entry is on its way from RAM.
         let now = self.0.clock.now();
-        if let Some(entry) = entry
-            && entry.state.has_room_to_spare(terms, now)
-        {
-            *verdict = entry.admit(terms, now);
+        if let Some(state) = entry.and_then(
+            #[inline(always)]
+            |entry| entry.with_room_to_spare(terms, now),
+        ) {
+            *verdict = state.admit(terms, now);
         } else {
             *verdict = self.update(shard, counter, terms, |state| state.charge(terms, now, || fastrand::u32(..)));
         }
@@ -41,15 +42,16 @@ impl MemoryStore {
 
     /// Charges counters that all exist and have room to spare. With any other, it does nothing.
     fn admit_several(&self, charges: &mut [impl MemoryCharge]) -> Option<()> {
-        let (now, mut entries) = (self.0.clock.now(), SmallVec::<[_; 4]>::new());
+        let (now, mut states) = (self.0.clock.now(), SmallVec::<[_; 4]>::new());
         for (counter, terms, _) in charges.iter_mut().map(MemoryCharge::parts) {
             // A lock that is never waited for needs no order. Two charges of one counter end here too.
             let shard = self.0.shard(*counter).try_lock()?;
-            let mut entry = MutexGuard::try_map(shard, |shard| shard.find_mut(Fingerprint::new(counter.hash))).ok()?;
-            entry.state.has_room_to_spare(terms, now).then(|| entries.push(entry))?;
+            let fingerprint = Fingerprint::new(counter.hash);
+            states
+                .push(MutexGuard::try_map(shard, |it| it.find_mut(fingerprint)?.with_room_to_spare(terms, now)).ok()?);
         }
-        for ((_, terms, verdict), entry) in charges.iter_mut().map(MemoryCharge::parts).zip(&mut entries) {
-            *verdict = entry.admit(terms, now);
+        for ((_, terms, verdict), state) in charges.iter_mut().map(MemoryCharge::parts).zip(&mut states) {
+            *verdict = state.admit(terms, now);
         }
         Some(())
     }
@@ -72,16 +74,19 @@ impl MemoryStore {
         terms: &Terms,
         decide: impl FnOnce(&mut State) -> Verdict,
     ) -> Verdict {
-        let (mut entry, mut fresh) = (shard.find_mut(Fingerprint::new(counter.hash)), State::default());
-        let verdict = decide(entry.as_mut().map_or(&mut fresh, |entry| &mut entry.state));
-        match entry {
-            Some(entry) => entry.note(terms, &verdict),
-            None if verdict.receipt.is_some() => {
-                self.0.insert(&mut shard, counter, fresh).note(terms, &verdict);
-                drop(shard);
-                self.0.make_room(&[counter]);
-            }
-            None => {}
+        let mut entry = shard.find_mut(Fingerprint::new(counter.hash));
+        let mut state = entry.as_mut().map(|entry| entry.take()).unwrap_or_default();
+        let (verdict, is_new) = (decide(&mut state), entry.is_none());
+        let entry = match entry {
+            Some(entry) => entry,
+            None if verdict.receipt.is_some() => self.0.insert(&mut shard, counter),
+            None => return verdict,
+        };
+        entry.put(state, terms);
+        entry.note(terms, &verdict);
+        drop(shard);
+        if is_new {
+            self.0.make_room(&[counter]);
         }
         verdict
     }
@@ -93,7 +98,7 @@ impl MemoryStore {
         let (mut states, mut indexed) = (SmallVec::<[State; 4]>::new(), SmallVec::<[(usize, Terms); 4]>::new());
         for (position, (counter, terms, _)) in charges.iter_mut().map(MemoryCharge::parts).enumerate() {
             let entry = shards[shard_of[position]].find_mut(Fingerprint::new(counter.hash));
-            states.push(entry.map(|entry| std::mem::take(&mut entry.state)).unwrap_or_default());
+            states.push(entry.map(|entry| entry.take()).unwrap_or_default());
             // A counter that is charged twice has its state at its first position.
             indexed.push((counters.iter().position(|other| other.is(counter)).unwrap_or(position), *terms));
         }
@@ -104,11 +109,15 @@ impl MemoryStore {
             match shard.find_mut(Fingerprint::new(counter.hash)) {
                 Some(entry) => {
                     if *index == position {
-                        entry.state = state;
+                        entry.put(state, terms);
                     }
                     entry.note(terms, &verdict);
                 }
-                None if verdict.receipt.is_some() => self.0.insert(shard, counter, state).note(terms, &verdict),
+                None if verdict.receipt.is_some() => {
+                    let entry = self.0.insert(shard, counter);
+                    entry.put(state, terms);
+                    entry.note(terms, &verdict);
+                }
                 None => states[*index] = state,
             }
             *charges[position].parts().2 = verdict;

@@ -1,12 +1,15 @@
 //! The counters of one rule.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::{
+    cell::RefCell,
+    sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+};
 
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 
 use crate::{
-    algorithm::{State, Terms, Verdict},
+    algorithm::{Held, State, Terms, Verdict, Workspace},
     clock::Micros,
     rule::CounterSet,
 };
@@ -32,7 +35,14 @@ impl Fingerprint {
 
 pub(super) struct Entry {
     tagged: u64,
-    pub state: State,
+    pub held: Held,
+}
+
+thread_local!(static WORKSPACE: RefCell<Workspace> = RefCell::default());
+
+/// A permit may be dropped while its thread ends, when the thread's own workspace is gone.
+fn with_workspace<R>(mut work: impl FnMut(&mut Workspace) -> R) -> R {
+    WORKSPACE.try_with(|own| work(&mut own.borrow_mut())).unwrap_or_else(|_| work(&mut Workspace::default()))
 }
 
 impl Entry {
@@ -46,11 +56,23 @@ impl Entry {
         self.tagged & REFUSING != 0
     }
 
-    /// Records a hit for which there is room to spare.
+    /// The state, if it is whole and a hit would leave room to spare, so that `State::admit` applies.
     #[inline(always)]
-    pub(super) fn admit(&mut self, terms: &Terms, now: Micros) -> Verdict {
-        self.tagged &= !REFUSING;
-        self.state.admit(terms, now)
+    pub(super) fn with_room_to_spare(&mut self, terms: &Terms, now: Micros) -> Option<&mut State> {
+        let Held::Whole(state) = &mut self.held else { return None };
+        (!terms.are_packed() && state.has_room_to_spare(terms, now)).then(|| {
+            self.tagged &= !REFUSING;
+            state
+        })
+    }
+
+    /// Takes the state out, to be [`put`](Self::put) back.
+    pub(super) fn take(&mut self) -> State {
+        with_workspace(|workspace| self.held.take(workspace))
+    }
+
+    pub(super) fn put(&mut self, mut state: State, terms: &Terms) {
+        with_workspace(|workspace| self.held.put(std::mem::take(&mut state), terms, workspace));
     }
 
     /// Keeps the flag that spares a refusing counter from eviction.
@@ -74,12 +96,12 @@ impl Shard {
         self.0.find_mut(fingerprint.0, |entry| entry.fingerprint() == fingerprint)
     }
 
-    pub(super) fn insert(&mut self, fingerprint: Fingerprint, state: State) -> &mut Entry {
+    pub(super) fn insert(&mut self, fingerprint: Fingerprint) -> &mut Entry {
         // When evictions have left only tombstones free, `hashbrown` would double the table.
         if self.0.len() == self.0.capacity() && self.0.len() < self.0.num_buckets() / 32 * 27 {
             self.rebuild(self.0.len() + self.0.len() / 32 + 1);
         }
-        let entry = Entry { tagged: fingerprint.0, state };
+        let entry = Entry { tagged: fingerprint.0, held: Held::Whole(State::default()) };
         self.0.insert_unique(fingerprint.0, entry, |entry| entry.fingerprint().0).into_mut()
     }
 
@@ -129,6 +151,6 @@ impl Table {
     }
 
     pub(super) fn has_expired(&self, entry: &Entry, now: Micros) -> bool {
-        entry.state.has_expired(self.set.algorithm, self.longest_window.load(Relaxed), now)
+        entry.held.has_expired(self.set.algorithm, self.longest_window.load(Relaxed), now)
     }
 }

@@ -12,7 +12,7 @@ use super::{
     CounterId, Inner,
     table::{Entry, Fingerprint, Shard, Table},
 };
-use crate::{algorithm::State, background, observe};
+use crate::{algorithm::Held, background, observe};
 
 /// How many counters eviction looks at before it settles for one that is refusing.
 const SAMPLE: usize = 32;
@@ -61,7 +61,7 @@ pub(super) fn start_sweeping(store: Weak<Inner>) {
             // Near capacity, an expired counter may cost a live one its place.
             if second % 10 == 0 || len > capacity / 4 * 3 {
                 for expired in store.sweep_steps() {
-                    unfreed.extend(expired.into_iter().filter_map(|entry| entry.state.into_allocation()));
+                    unfreed.extend(expired.into_iter().map(|entry| entry.held).filter(Held::is_allocated));
                     rest_if_due(&mut burst_began).await;
                 }
             }
@@ -101,10 +101,10 @@ impl Inner {
     }
 
     /// Counts the entry while its shard is locked, so that no removal is counted before it.
-    pub(super) fn insert<'s>(&self, shard: &'s mut Shard, counter: CounterId, state: State) -> &'s mut Entry {
+    pub(super) fn insert<'s>(&self, shard: &'s mut Shard, counter: CounterId) -> &'s mut Entry {
         self.table(counter.set).len.fetch_add(1, Relaxed);
         self.len.fetch_add(1, Relaxed);
-        shard.insert(Fingerprint::new(counter.hash), state)
+        shard.insert(Fingerprint::new(counter.hash))
     }
 
     fn count_removed(&self, table: &Table, removed: usize) {
