@@ -13,7 +13,7 @@ use actix_extensible_rate_limit::{
 use actix_web::{App, dev::Service, test, web};
 use deadpool_postgres::{Manager, Pool, tokio_postgres::NoTls};
 use futures_util::future::join_all;
-use ratelimit_actix::{Limiter, OnError, PostgresStore, RateLimit, Rule};
+use ratelimit_actix::{Algorithm, Limiter, OnError, PostgresStore, RateLimit, Rule};
 
 use crate::{
     harness::{
@@ -50,7 +50,15 @@ pub(crate) fn rule(max: u32) -> Rule {
 }
 
 pub(crate) fn direct(limiter: &Limiter, max: u32) -> impl AsyncFn(u32) -> bool + use<> {
-    let (limiter, rule) = (limiter.clone(), rule(max));
+    with_rule(limiter, rule(max))
+}
+
+fn one_second(max: u32, algorithm: Algorithm) -> Rule {
+    Rule::builder(fresh_name()).key("<ip>").max(max).window("1s").algorithm(algorithm).build().unwrap()
+}
+
+fn with_rule(limiter: &Limiter, rule: Rule) -> impl AsyncFn(u32) -> bool + use<> {
+    let limiter = limiter.clone();
     async move |client| match limiter.check(&rule, address(client)).await {
         Ok(_) => true,
         Err(rejection) if rejection.status() == 429 => false,
@@ -100,6 +108,7 @@ pub(crate) fn run_redis() {
     report::header();
     let redis = Redis::start();
     let limiter = Limiter::builder().store_url(redis.url()).build().unwrap();
+    let unleased = Limiter::builder().store_url(redis.url()).leases(false).build().unwrap();
     let connection =
         block_on(peer_redis::aio::ConnectionManager::new(peer_redis::Client::open(redis.url()).unwrap())).unwrap();
     let backend = RedisBackend::builder(connection).build();
@@ -157,6 +166,10 @@ pub(crate) fn run_redis() {
     );
     // It opens a connection for each request, so more in flight would run out of ports.
     row("Redis, one rule, one in flight; actix-limitation", Target::None, LONE, ours, limitation);
+    // It fills within the first round, and from then on each hit lets about one expire.
+    let logged = |max| with_rule(&limiter, one_second(max, Algorithm::Log));
+    let sliding = |max| with_rule(&unleased, one_second(max, Algorithm::Sliding));
+    row("Redis, a `log` of one second on one key, one in flight; our `sliding`", Target::None, Load { keys: 1, ..LONE }, logged, sliding);
     if report::is_wanted("Cluster") {
         let cluster = Cluster::start();
         let sharded = Limiter::builder().store_url(cluster.url()).build().unwrap();

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use ratelimit_actix::{
-    Algorithm, FakeClock, OnError, RedisStore, Store, conformance, rule,
+    Algorithm, FakeClock, Limiter, MemoryStore, OnError, RedisStore, Store, conformance, rule,
     store::{Settlement, Terms},
 };
 use redis::Commands;
@@ -196,4 +196,41 @@ async fn slots_real_costs_waiting_and_calendars_hold() {
     let redis = Redis::start();
     let (store, clock) = on_fake_clock(&redis);
     crate::support::costs::hold(every_store::on_clock(store, &clock), &clock).await;
+}
+
+#[actix_web::test]
+async fn a_long_log_is_appended_to_and_decides_as_in_memory() {
+    let (redis, clock, mut rng) = (Redis::start(), FakeClock::new(), fastrand::Rng::with_seed(1));
+    let shared = every_store::on_clock(RedisStore::from_url(&redis.url()).unwrap().with_clock(clock.clone()), &clock);
+    let memory = Limiter::builder().store(MemoryStore::with_clock(10, clock.clone())).build().unwrap();
+    let log = rule!(name = "long-log", key = "all", max = 2000, window = "1s", algorithm = "log");
+    let other = rule!(name = "beside-long-log", key = "all", max = 30, window = "1s");
+    for step in 0..2500 {
+        clock.advance(Duration::from_micros(if rng.u16(..400) == 0 { 300_000 } else { rng.u64(..4000) }));
+        let most = if rng.u8(..10) == 0 { 4 } else { 1 };
+        let calls: Vec<_> = (0..rng.u8(1..=most)).map(|_| (rng.u64(1..=5), rng.u8(..8) == 0)).collect();
+        let (is_refunded, mut seen) = (rng.u8(..30) == 0, Vec::new());
+        for limiter in [&shared, &memory] {
+            let check = |&(cost, has_other): &(u64, bool)| {
+                let check = limiter.check(&log, ()).cost(cost);
+                if has_other { check.and(&other, ()) } else { check }
+            };
+            let decisions = futures_util::future::join_all(calls.iter().map(check)).await;
+            let mut figures = Vec::new();
+            for decision in decisions {
+                figures.extend(decision.iter().flat_map(|it| it.standings()).map(|it| (it.remaining(), it.reset())));
+                if let Some(permit) = decision.ok().filter(|_| is_refunded) {
+                    permit.refund().await.unwrap();
+                }
+            }
+            seen.push(figures);
+        }
+        assert_eq!(seen[0], seen[1], "step {step}");
+    }
+    let statistics: String = redis.run("INFO commandstats");
+    let appends = statistics.split("cmdstat_setrange:calls=").nth(1).and_then(|rest| rest.split(',').next());
+    assert!(appends.unwrap().parse::<u32>().unwrap() > 1000, "{statistics}");
+    for key in redis.run::<Vec<String>>("KEYS ratelimit:v1:*") {
+        ratelimit_actix::store::State::from_bytes(&redis.run::<Vec<u8>>(&format!("GET {key}")), clock.now()).unwrap();
+    }
 }

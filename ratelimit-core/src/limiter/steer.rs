@@ -85,7 +85,7 @@ impl Limiter {
     #[inline(always)]
     pub(super) fn handle(&self, set: &CounterSet, key: &Key) -> KeyHandle {
         KeyHandle(match self.0.shared {
-            Some(_) => key.with_bytes(|bytes| store::digest(set, bytes)),
+            Some(_) => key.with_bytes(|bytes| store::recent_digest(&self.0.memory, set, bytes)),
             None => key
                 .with_bytes(
                     #[inline(always)]

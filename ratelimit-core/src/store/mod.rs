@@ -1,5 +1,6 @@
 //! Where counters live, and what it takes to write another such place.
 
+mod digest;
 mod error;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod job;
@@ -17,18 +18,18 @@ use std::{sync::Arc, time::Duration};
 
 pub use async_trait::async_trait;
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
+pub(crate) use digest::{digest, recent_digest};
 pub use error::{StoreError, StoreErrorKind};
 pub use memory::MemoryStore;
 pub(crate) use memory::{CounterId, MemoryCharge};
 pub use records::{Book, Page, Record};
-use sha2::{Digest, Sha256};
 pub(crate) use url::open;
 
 #[cfg(feature = "postgres")]
 pub use self::postgres::PostgresStore;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
-use crate::rule::{CounterSet, Period};
+use crate::rule::CounterSet;
 pub use crate::{
     algorithm::{CorruptState, Receipt, Settlement, State, Terms, Verdict, charge_all},
     clock::Micros,
@@ -159,20 +160,4 @@ impl Charge {
         key.extend([self.prefix, ":v1:"]);
         URL_SAFE_NO_PAD.encode_string(self.digest.to_be_bytes(), key);
     }
-}
-
-/// A counter's identity in shared stores. Every instance and every release must agree on it.
-pub(crate) fn digest(set: &CounterSet, key: &[u8]) -> u128 {
-    let mut hasher = Sha256::new();
-    let kind = match set.period {
-        Period::Rolling => &set.algorithm.as_str().as_bytes()[..1],
-        Period::InProgress => b"c",
-        Period::Calendar(..) => b"p",
-        Period::Supplied => b"r",
-    };
-    let name_length = (set.name.len() as u16).to_le_bytes();
-    for part in [&name_length, set.name.as_bytes(), kind, &set.window.to_le_bytes(), key] {
-        hasher.update(part);
-    }
-    u128::from_be_bytes(hasher.finalize().as_chunks().0[0])
 }

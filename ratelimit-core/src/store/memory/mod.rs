@@ -20,6 +20,7 @@ use std::{
 };
 
 pub(crate) use decide::MemoryCharge;
+use foldhash::quality::FixedState;
 use parking_lot::{Mutex, RwLock};
 use siphasher::sip::SipHasher13;
 
@@ -42,6 +43,7 @@ pub struct MemoryStore(Arc<Inner>);
 struct Inner {
     clock: Clock,
     hasher: SipHasher13,
+    digest_hasher: FixedState,
     tables: Slots<Table>,
     /// The indexes of `tables` that are in use.
     in_use: RwLock<Vec<u16>>,
@@ -104,6 +106,7 @@ impl MemoryStore {
             tracker: Arc::new(Tracker::new(clock.clone())),
             clock,
             hasher: SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1)),
+            digest_hasher: FixedState::with_seed(secret.hash_one(2)),
             tables: Slots::new(),
             in_use: RwLock::default(),
             capacity,
@@ -171,12 +174,11 @@ impl MemoryStore {
         }
     }
 
-    /// The counter that stands in for one of a shared store's.
+    /// The counter that stands in for one of a shared store's. No client can shape a digest, so a quick
+    /// hash with a secret seed serves.
+    #[inline]
     pub(crate) fn counter_of(&self, set: &'static CounterSet, prefix: &str, digest: u128) -> CounterId {
-        let mut hasher = self.0.hasher;
-        hasher.write_u128(digest);
-        hasher.write(prefix.as_bytes());
-        CounterId { set, hash: hasher.finish() }
+        CounterId { set, hash: self.0.digest_hasher.hash_one((digest, prefix)) }
     }
 }
 

@@ -20,7 +20,8 @@ local MOST_NARROW, MOST_USED = 2 ^ 32 - 1, 2 ^ 50
 -- The two versions differ only in the bytes of a weight. `decide` sets these for the counter at hand.
 local NARROW_HEADER, NARROW_HIT = '<I2I7I4I7I4I4I4I4I7', '<I7I4'
 local VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = NARROW, NARROW_HEADER, 43, NARROW_HIT, 11
-local SLIDING, FIXED, BUCKET = 0, 2, 3
+local EMPTY_REST = string.rep('\0', HEADER_BYTES - HEAD_BYTES)
+local SLIDING, LOG, FIXED, BUCKET = 0, 1, 2, 3
 local LAST_CHARGE, REFUND, KEEP, CLEAR, FORGIVE, RENEW, ADD, MOVE = 1, 2, 3, 4, 5, 6, 7, 8
 local FITS, BLOCKED, RECORDED = 1, 2, 4
 local CELLS, LONGEST_REFILL, LARGEST_CLOCK_STEP = 32, 3.2e15, 8.64e10
@@ -206,13 +207,32 @@ end
 local values = call('MGET', unpack(KEYS, 1, key_count))
 local heads, expiries, corrupt = { unpack(values) }, {}, 0
 
+-- A long log is not rewritten for each hit. Its new entry is appended, and its expired ones stay until they are many.
+local LONG_LOG, MOST_EXPIRED = 2048, 32
+local appended = {}
+
+-- What to append for a hit that starts an entry, with the weight in use and the oldest time among live entries.
+local function plan_append(value, at, used, expired_at)
+  if VERSION ~= NARROW then use_version(NARROW) end
+  local _, _, _, _, older = load(value, value)
+  if not older or older == used then return end
+  local first, live, oldest_at = expire_older(value, HEADER_BYTES + 1, used, used - older, at, expired_at)
+  if first > min(#value, HEADER_BYTES + MOST_EXPIRED * HIT_BYTES) then return end
+  return { entry = pack(HIT, at, used - older), first = first, older = live, expired = used - live }, live, oldest_at
+end
+
 -- Any step on any counter: load, expire, charge or settle, report, save. A charge is recorded only
 -- if it `may_record`. Returns the reply, and whether the step fits.
 local function decide(key, terms, kind, may_record, is_fence)
   local _, joins_from, expired_at, cost, algorithm, _, window, max, capacity, block, blocks_on_keep, _, hold, spelling,
     latest_start, is_period, overridden_window, charged_at = unpack(terms)
   local awaits, identities = hold > 0 or blocks_on_keep, spelling > 0 and IDENTITIES or 2 ^ 32
-  if is_fence then
+  local append = appended[key]
+  if append then
+    values[key] = heads[key] .. pack('<I4', append.older) .. sub(values[key], HEAD_BYTES + 5, 43)
+      .. sub(values[key], append.first) .. append.entry
+    heads[key], expiries[key], appended[key] = values[key], append.expiry, nil
+  elseif is_fence then
     values[key] = call('MGET', wide_key(key))[1] or values[key]
     heads[key] = values[key]
   end
@@ -349,11 +369,12 @@ for index = 1, terms_count do
     -- `lease.rs` explains this.
     charged_at = min(now + lease_ms * 1000, joins_until)
   end
-  local room = algorithm ~= BUCKET and blocks_on_keep + hold + kept_for == 0 and cost > 0
+  local room = algorithm ~= BUCKET and blocks_on_keep + hold + kept_for + spelling == 0 and cost > 0
     and min(capacity - 2 * cost, MOST_NARROW - cost) or -1
   all_terms[index] = {
     room, joins_from, now - window, cost, algorithm, min(joins_until, latest_start), window, max, capacity, block,
     blocks_on_keep == 1, shadow == 1, hold, spelling, latest_start, ends_at > 0, kept_for > 0 and kept_for, charged_at,
+    expires_at(1, charged_at, window),
   }
 end
 
@@ -364,17 +385,34 @@ local replies, step, charged, undo, culprit, is_refused = { unpack(KEYS, 1, key_
 while position <= #input do
   local kind, key_low, key_high, terms_low, terms_high = byte(input, position, position + 4)
   local key, terms = key_high * 256 + key_low, all_terms[terms_high * 256 + terms_low]
-  local head, value, expiry = heads[key], values[key], expiries[key]
+  local head, value, expiry, append = heads[key], values[key], expiries[key], appended[key]
   position, step = position + 5, step + 1
 
   local version, at, used, oldest_at, generation
   if head and #head >= HEAD_BYTES then version, at, used, oldest_at, generation = unpack_from(HEAD, head) end
-  if version == NARROW and kind < REFUND and used > 0 and used <= terms[1] and at >= terms[2] and at <= terms[6]
-    and (oldest_at == 0 or oldest_at > terms[3] and oldest_at < at) and not is_refused
+  local is_plain, new_head = kind < REFUND and not is_refused and (used or 0) <= terms[1], nil
+  if is_plain and version == NARROW and used > 0 and at >= terms[2] and at <= terms[6]
+    and (oldest_at == 0 or oldest_at > terms[3] and oldest_at < at)
   then
     -- The hit only joins the newest entry, and leaves room for another.
-    local new_head = pack(HEAD, NARROW, (terms[5] == FIXED or at > terms[18]) and at or terms[18], used + terms[4], oldest_at, generation)
-    heads[key], replies[step] = new_head, new_head
+    new_head = pack(HEAD, NARROW, (terms[5] == FIXED or at > terms[18]) and at or terms[18], used + terms[4], oldest_at, generation)
+    heads[key] = new_head
+  elseif is_plain and not head and not terms[16] then
+    -- The hit is a counter's first.
+    new_head, next_generation = pack(HEAD, NARROW, terms[18], terms[4], 0, next_generation), (next_generation + 1) % 2 ^ 32
+    heads[key], values[key], expiries[key] = new_head, new_head .. EMPTY_REST, terms[19]
+  elseif is_plain and terms[5] == LOG and version == NARROW and #head > LONG_LOG and not expiry and at < now
+    and expires_at(1, at, terms[7]) == terms[19]
+  then
+    -- The hit starts an entry of a long log, whose key expires as it did.
+    local planned, live, live_from = plan_append(value, at, used, terms[3])
+    if planned then
+      new_head, planned.expiry = pack(HEAD, NARROW, now, live + terms[4], live_from, generation), terms[19]
+      heads[key], appended[key] = new_head, planned
+    end
+  end
+  if new_head then
+    replies[step] = new_head
   else
     local is_fence = generation == FENCE and used == 0 and version == NARROW + HELD
     local reply, fits = decide(key, terms, kind, not is_refused, is_fence)
@@ -387,13 +425,14 @@ while position <= #input do
     if kind == LAST_CHARGE then is_refused, culprit = false, nil end
   elseif kind < LAST_CHARGE or charged > 0 then
     charged = charged + 1
-    local slot = charged * 4
-    undo[slot - 3], undo[slot - 2], undo[slot - 1], undo[slot] = key, head, value, expiry or false
+    local slot = charged * 5
+    undo[slot - 4], undo[slot - 3], undo[slot - 2], undo[slot - 1], undo[slot] =
+      key, head, value, expiry or false, append or false
     if kind == LAST_CHARGE then
       if culprit then
-        for last = slot, 4, -4 do
-          local undone = undo[last - 3]
-          heads[undone], values[undone], expiries[undone] = unpack(undo, last - 2, last)
+        for last = slot, 5, -5 do
+          local undone = undo[last - 4]
+          heads[undone], values[undone], expiries[undone], appended[undone] = unpack(undo, last - 3, last)
         end
         position, step, is_refused = position - 5 * charged, step - charged, true
       end
@@ -407,7 +446,14 @@ end
 local last_expiry, ttl
 for key = 1, key_count do
   local head, value, expiry = heads[key], values[key], expiries[key]
-  if not expiry then
+  local append = appended[key]
+  if append then
+    local _, at, live, _, generation = unpack_from(HEAD, head)
+    local _, _, _, oldest_at = unpack_from(HEAD, value)
+    call('SETRANGE', KEYS[key], #value, append.entry)
+    call('SETRANGE', KEYS[key], '0',
+      pack(HEAD .. 'I4', NARROW, at, live + append.expired, oldest_at, generation, append.older + append.expired))
+  elseif not expiry then
     if head ~= value then call('SETRANGE', KEYS[key], '0', head) end
   elseif expiry <= now then
     call('DEL', KEYS[key])

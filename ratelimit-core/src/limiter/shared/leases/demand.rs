@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// The pace is that of about this long a past. A counter that has no call for as long is forgotten.
-const MEMORY: Micros = SECOND;
+const MEMORY: Micros = 2 * SECOND;
 
 /// Fewer calls tell no pace: a page makes a few at once, and then none.
 const LEAST_CALLS: f64 = 3.0;
@@ -15,8 +15,9 @@ const LEAST_CALLS: f64 = 3.0;
 /// A lease is at most this many times what the counter has had, so that a short burst leases little.
 const GROWTH: f64 = 4.0;
 
-/// A lease that is used up needs no call to return it, so it is a little less than is expected.
-const THRIFT: f64 = 0.8;
+/// From this many calls in a lease's life, it is made to last that life. For fewer, it is made to be used up,
+/// since returning its rest would take one of the few calls that it spares.
+const MANY_CALLS: f64 = 8.0;
 
 pub(super) struct Demand {
     /// The weight of the calls from `since` on.
@@ -69,8 +70,10 @@ impl Demand {
         if now < self.held_off_until || self.weight < LEAST_CALLS * terms.cost as f64 {
             return None;
         }
-        let lives = terms.longest_lease(LIFE) as f64 / elapsed.min(MEMORY) as f64;
-        let wanted = (self.weight * GROWTH.min(THRIFT * lives)) as u64;
+        let cost = terms.cost as f64;
+        let expected = self.weight * terms.longest_lease(LIFE) as f64 / elapsed.min(MEMORY) as f64;
+        let wanted = if expected < MANY_CALLS * cost { 0.8 * expected + 0.2 * cost } else { 2.0 * expected };
+        let wanted = wanted.min(GROWTH * self.weight) as u64;
         // Several instances fit in the share, and leases shrink as the counter fills.
         let room = (share::of(terms) / 4).min(leased_up_to(terms).saturating_sub(self.used) / 8);
         Some(round_down(wanted.min(room.saturating_sub(terms.cost)))).filter(|size| *size >= terms.cost)
