@@ -36,6 +36,15 @@ pub(in super::super) struct Charging {
     sent: Option<(Verdicts, SmallVec<[Charge; 1]>)>,
 }
 
+/// Claims with leases, which other calls wait for until this is dropped.
+struct Asking(Arc<Shared>, Claims);
+
+impl Drop for Asking {
+    fn drop(&mut self) {
+        self.0.leases.iter().for_each(|leases| leases.stop_asking(&self.1));
+    }
+}
+
 impl Charging {
     pub(in super::super) fn new(shared: Arc<Shared>, claims: Claims) -> Self {
         Self { shared, claims, was_admitted: false, turn: None, sent: None }
@@ -45,6 +54,11 @@ impl Charging {
     /// the call waits for its turn, only the refused claims are left.
     pub(in super::super) async fn answer(&mut self) -> Result<(), Failure> {
         self.shared.breaker.check().map_err(Failure::Down)?;
+        if self.shared.leases.as_ref().is_some_and(|leases| leases.on_its_way(&self.claims).is_some())
+            && Box::pin(self.await_lease()).await
+        {
+            return Ok(());
+        }
         let (mut asked_at, mut turn) = (self.shared.refusals.now(), self.shared.turns.join(&self.claims));
         if !turn.has_come() {
             if !Box::pin(self.shared.deadline.in_line(self.wait_for(&mut turn, asked_at))).await? {
@@ -83,13 +97,28 @@ impl Charging {
         Ok(())
     }
 
+    /// Waits for a lease that another call is asking for, and returns whether that admits the claims.
+    async fn await_lease(&mut self) -> bool {
+        let Some(leases) = &self.shared.leases else { return false };
+        let waiting = async {
+            while let Some(answered) = leases.on_its_way(&self.claims) {
+                answered.await;
+            }
+        };
+        // The other call may be on a worker that is held up, or the store may be down.
+        drop(tokio::time::timeout(self.shared.deadline.0 / 8, waiting).await);
+        leases.admit(&mut self.claims)
+    }
+
     /// Asks for the claims and their leases, and returns whether all were granted. If not, nothing is charged.
     async fn lease(&mut self, planned: Claims, asked_at: Micros) -> Result<bool, Failure> {
+        let asking = Asking(self.shared.clone(), planned);
+        let planned = &asking.1;
         let verdicts = self.send(planned.iter().map(|claim| self.shared.charge_for(claim)).collect()).await?;
         let Some(leases) = self.shared.leases.as_ref().filter(|_| verdicts.iter().all(|verdict| verdict.fits)) else {
             return Ok(false);
         };
-        for ((claim, planned), verdict) in self.claims.iter_mut().zip(&planned).zip(verdicts) {
+        for ((claim, planned), verdict) in self.claims.iter_mut().zip(planned).zip(verdicts) {
             self.shared.note_verdict(claim, &verdict);
             let granted = Claim { verdict, is_remote: true, ..*planned };
             (claim.verdict, claim.is_remote) = (leases.keep(claim, &granted, asked_at), true);

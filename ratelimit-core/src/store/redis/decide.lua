@@ -20,7 +20,7 @@ local MOST_NARROW, MOST_USED = 2 ^ 32 - 1, 2 ^ 50
 -- The two versions differ only in the bytes of a weight. `decide` sets these for the counter at hand.
 local NARROW_HEADER, NARROW_HIT = '<I2I7I4I7I4I4I4I4I7', '<I7I4'
 local VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = NARROW, NARROW_HEADER, 43, NARROW_HIT, 11
-local EMPTY_REST = string.rep('\0', HEADER_BYTES - HEAD_BYTES)
+local EMPTY_REST = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 local SLIDING, LOG, FIXED, BUCKET = 0, 1, 2, 3
 local LAST_CHARGE, REFUND, KEEP, CLEAR, FORGIVE, RENEW, ADD, MOVE = 1, 2, 3, 4, 5, 6, 7, 8
 local FITS, BLOCKED, RECORDED = 1, 2, 4
@@ -28,178 +28,11 @@ local CELLS, LONGEST_REFILL, LARGEST_CLOCK_STEP = 32, 3.2e15, 8.64e10
 -- `awaited.rs` explains these.
 local SECOND, LEAST_HOLD, IDENTITIES, TRIES, SPENT = 1e6, 15e6, 2 ^ 20, 3, 3
 
-local function use_version(version)
-  if version == WIDE then
-    VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = WIDE, '<I2I7I7I7I4I7I7I7I7', 55, '<I7I7', 14
-  else
-    VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = NARROW, NARROW_HEADER, 43, NARROW_HIT, 11
-  end
-end
-
--- Changes to another version, and returns the entries of `list` from `first` on in that one.
-local function convert(list, first, version)
-  local entries, from, from_bytes = {}, HIT, HIT_BYTES
-  use_version(version)
-  for offset = first, #list, from_bytes do
-    local hit_at, hit_count = unpack_from(from, list, offset)
-    entries[#entries + 1] = pack(HIT, hit_at, hit_count)
-  end
-  return table.concat(entries), 1
-end
-
--- A wide value stands under a second key, behind a fence under its own: see `codec.rs`.
-local function wide_key(key)
-  return sub(KEYS[key], 1, -27) .. ':v2:{' .. KEYS[key] .. '}'
-end
-
--- The quotient and remainder of `large * small / divisor`, where `small` has at most 51 bits.
-local function multiply_divide(large, small, divisor)
-  if large * small < 2 ^ 52 then
-    return floor(large * small / divisor), large * small % divisor
-  end
-  local whole, part = floor(large / divisor) * small, large % divisor
-  local quotient, remainder = 0, 0
-  for bit = small > MOST_NARROW and 50 or 31, 0, -1 do
-    quotient, remainder = quotient * 2, remainder * 2
-    if small >= 2 ^ bit then small, remainder = small - 2 ^ bit, remainder + part end
-    while remainder >= divisor do quotient, remainder = quotient + 1, remainder - divisor end
-  end
-  return whole + quotient, remainder
-end
-
--- A bucket's count and credit, after tokens and parts of a token have returned.
-local function return_parts(count, credit, window, tokens, parts)
-  tokens = tokens + floor((credit + parts) / window)
-  if tokens >= count then return 0, 0 end
-  return count - tokens, (credit + parts) % window
-end
-
--- When `weight` will have been freed. Only a bucket has a `rate`, and only the others have hits,
--- which stand in `list` from the offset `first` on.
-local function freed_at(weight, at, window, list, first, rate, credit)
-  if rate then
-    local quotient, remainder = multiply_divide(window, weight, larger(rate, 1))
-    return at + min(larger(quotient - floor((credit - remainder) / larger(rate, 1)), 0), LONGEST_REFILL)
-  end
-  for offset = first, #list, HIT_BYTES do
-    local hit_at, hit_count = unpack_from(HIT, list, offset)
-    weight = weight - hit_count
-    if weight <= 0 then return min(hit_at, at) + window end
-  end
-  return at + window
-end
-
--- The offset of the first hit after `expired_at`, the weight left, and that hit's time or 0.
-local function expire_older(list, first, used, count, at, expired_at)
-  for offset = first, #list, HIT_BYTES do
-    local hit_at, hit_count = unpack_from(HIT, list, offset)
-    -- The last two conditions fail only in a damaged list.
-    if hit_at > expired_at and hit_at < at and used > count then return offset, used, hit_at end
-    used = used - hit_count
-  end
-  return #list + 1, count, 0
-end
-
--- Takes up to `weight` from the newest entries. Returns `list`, `used`, `count`, `at` and `oldest_at`.
-local function take_newest(list, first, used, count, at, oldest_at, weight)
-  local last = #list
-  while weight >= count and first <= last do
-    used, weight, last = used - count, weight - count, last - HIT_BYTES
-    at, count = unpack_from(HIT, list, last + 1)
-  end
-  -- Only in a damaged list do the entries not add up.
-  if first > last then count = used end
-  weight = min(weight, count, used)
-  return sub(list, 1, last), used - weight, min(count, used) - weight, at, first <= last and oldest_at or 0
-end
-
--- Changes the weight of the first entry that is not before `hit_time`. Returns `list`, `used`, `count` and `at`.
-local function change_hit(list, first, used, count, at, change, hit_time)
-  -- Settlements follow their charges closely, so the search starts from the newest.
-  local offset = #list + 1
-  while offset > first and unpack_from(HIT, list, offset - HIT_BYTES) >= hit_time do
-    offset = offset - HIT_BYTES
-  end
-  if offset > #list then
-    if change >= 0 then return list, used + change, count + change, at end
-    return take_newest(list, first, used, count, at, 0, min(-change, count))
-  end
-  local hit_at, hit_count = unpack_from(HIT, list, offset)
-  local left = hit_count + change > 0 and pack(HIT, hit_at, hit_count + change) or ''
-  return sub(list, 1, offset - 1) .. left .. sub(list, offset + HIT_BYTES), used + larger(change, -hit_count), count, at
-end
-
 local input = ARGV[1]
 local now, least_ttl, next_generation, key_count, terms_count, position = unpack_from('<I7I4I4I2I4', input)
 if now == 0 then
   local time = call('TIME')
   now = time[1] * 1000000 + time[2]
-end
-
--- A counter's fields, from `at` to `blocked_until`, or nothing if its value is damaged.
-local function load(head, value)
-  if #value < HEADER_BYTES or (#value - HEADER_BYTES) % HIT_BYTES ~= 0 then return end
-  local version, at, used, oldest_at, generation, older, pending, rate, blocked_until =
-    unpack_from(HEADER, head == value and value or head .. sub(value, HEAD_BYTES + 1, HEADER_BYTES))
-  if version == (pending + blocked_until > 0 and VERSION + HELD or VERSION)
-    and at <= now + LARGEST_CLOCK_STEP and blocked_until <= now + LARGEST_CLOCK_STEP + LONGEST_REFILL
-    and used >= older and (older == 0) == (#value == HEADER_BYTES) and larger(used, rate, pending) <= MOST_USED
-  then
-    return at, used, oldest_at, generation, older, pending, rate, blocked_until
-  end
-end
-
--- Drops the hits that a window has passed. Returns `first`, `used`, `count` and `oldest_at`.
-local function expire_hits(list, first, used, count, at, oldest_at, expired_at)
-  if at <= expired_at or count == 0 then return #list + 1, 0, 0, 0 end
-  if used == count or oldest_at <= expired_at or oldest_at >= at then
-    first, used, oldest_at = expire_older(list, first, used, count, at, expired_at)
-  end
-  return first, used, count, oldest_at
-end
-
--- Adds weight as the newest, made at `time`. Returns `list`, `first`, `used`, `count`, `at` and `oldest_at`.
-local function add(list, first, used, count, at, oldest_at, weight, algorithm, joins_from, latest_start, time)
-  if count == 0 then
-    at = min(time, latest_start)
-  elseif algorithm < FIXED and time > at then
-    if at < joins_from then
-      list, first, count, oldest_at = sub(list, first) .. pack(HIT, at, count), 1, 0, used == count and at or oldest_at
-    end
-    at = time
-  end
-  return list, first, used + weight, count + weight, at, oldest_at
-end
-
--- The generation after a hit with this spelling is kept or forgiven, and whether it had the hit's mark.
-local function update_mark(generation, kind, spelling, kept)
-  local identity, mark = generation % IDENTITIES, floor(generation / IDENTITIES)
-  local tries = mark % (TRIES + 1)
-  local is_marked = tries > 0 and (mark - tries) / (TRIES + 1) == spelling
-  if mark == SPENT or kind == FORGIVE and is_marked then
-    mark = SPENT
-  elseif kind == KEEP and kept == 0 then
-    mark = spelling * (TRIES + 1) + TRIES
-  elseif not is_marked then
-    mark = kind == KEEP and 0 or mark - min(tries, 1)
-  end
-  return identity + mark * IDENTITIES, is_marked
-end
-
--- When more allowance returns. `refill` is a bucket's rate, and false for the other algorithms.
-local function reset_time(used, count, at, oldest_at, capacity, blocked_until, window, list, first, refill, credit)
-  if used == 0 or (blocked_until > now and used < capacity) then return now end
-  if not refill and used <= capacity then return (used > count and oldest_at or at) + window end
-  return freed_at(larger(used - capacity, 0) + 1, at, window, list, first, refill, credit)
-end
-
--- When a key may go: at the end of its last cell, so that a hit in that cell needs no new expiry.
-local function expires_at(count, at, window, list, first, refill, credit, is_period)
-  if count == 0 then return 0 end
-  if is_period then return at + window end
-  if refill then return freed_at(count, at, window, list, first, refill, credit) end
-  local cell = floor(window / CELLS)
-  return at - at % cell + cell + window
 end
 
 -- A counter's head is the start of its value, until a hit replaces just that. A counter that needs
@@ -211,147 +44,330 @@ local heads, expiries, corrupt = { unpack(values) }, {}, 0
 local LONG_LOG, MOST_EXPIRED = 2048, 32
 local appended = {}
 
--- What to append for a hit that starts an entry, with the weight in use and the oldest time among live entries.
-local function plan_append(value, at, used, expired_at)
-  if VERSION ~= NARROW then use_version(NARROW) end
-  local _, _, _, _, older = load(value, value)
-  if not older or older == used then return end
-  local first, live, oldest_at = expire_older(value, HEADER_BYTES + 1, used, used - older, at, expired_at)
-  if first > min(#value, HEADER_BYTES + MOST_EXPIRED * HIT_BYTES) then return end
-  return { entry = pack(HIT, at, used - older), first = first, older = live, expired = used - live }, live, oldest_at
+-- A wide value stands under a second key, behind a fence under its own: see `codec.rs`.
+local function wide_key(key)
+  return sub(KEYS[key], 1, -27) .. ':v2:{' .. KEYS[key] .. '}'
 end
 
--- Any step on any counter: load, expire, charge or settle, report, save. A charge is recorded only
--- if it `may_record`. Returns the reply, and whether the step fits.
-local function decide(key, terms, kind, may_record, is_fence)
-  local _, joins_from, expired_at, cost, algorithm, _, window, max, capacity, block, blocks_on_keep, _, hold, spelling,
-    latest_start, is_period, overridden_window, charged_at = unpack(terms)
-  local awaits, identities = hold > 0 or blocks_on_keep, spelling > 0 and IDENTITIES or 2 ^ 32
-  local append = appended[key]
-  if append then
-    values[key] = heads[key] .. pack('<I4', append.older) .. sub(values[key], HEAD_BYTES + 5, 43)
-      .. sub(values[key], append.first) .. append.entry
-    heads[key], expiries[key], appended[key] = values[key], append.expiry, nil
-  elseif is_fence then
-    values[key] = call('MGET', wide_key(key))[1] or values[key]
-    heads[key] = values[key]
-  end
-  local value = values[key]
-  local stored_version = value and byte(value) == WIDE and WIDE or NARROW
-  if stored_version ~= VERSION then use_version(stored_version) end
-  local list, first, at, used, oldest_at, generation, older, pending, rate, blocked_until = value, HEADER_BYTES + 1
-  if value then
-    at, used, oldest_at, generation, older, pending, rate, blocked_until = load(heads[key], value)
-    if not at then corrupt = corrupt + 1 end
-  end
-  if not at or kind == CLEAR then
-    list, first, at, used, oldest_at, generation, older, pending, rate, blocked_until = '', 1, 0, 0, 0, 0, 0, 0, 0, 0
-  end
-  if VERSION == NARROW and used + cost > MOST_NARROW then list, first = convert(list, first, WIDE) end
-  -- Where no older hits are, their time's place holds a bucket's credit.
-  local count, credit = used - older, algorithm == BUCKET and older == 0 and oldest_at or 0
-  if algorithm == BUCKET then first, used, oldest_at = #list + 1, count, 0 end
+-- When a key with a hit at `at` may go: at the end of that cell, so that another hit in it needs no new expiry.
+local function cell_expiry(at, window)
+  local cell = floor(window / CELLS)
+  return at - at % cell + cell + window
+end
 
-  -- Hits expire around the pending weight, which is lifted off and put back as the newest.
-  if pending > 0 then
-    pending = blocked_until + larger(hold, LEAST_HOLD) > now and min(pending, used) or 0
-    list, used, count, at, oldest_at = take_newest(list, first, used, count, at, oldest_at, pending)
-  end
-  if algorithm ~= BUCKET then
-    first, used, count, oldest_at = expire_hits(list, first, used, count, at, oldest_at, expired_at)
-  elseif count == 0 then
-    credit = 0
-  elseif now > at then
-    at, count, credit = now, return_parts(count, credit, window, multiply_divide(now - at, rate, window))
-    used = count
-  end
-  at = min(at, latest_start)
-  if pending > 0 then
-    list, first, used, count, at, oldest_at =
-      add(list, first, used, count, at, oldest_at, pending, algorithm, joins_from, latest_start, now)
+-- Whether a narrow value that is not held has the length and the fields of a list of hits.
+local function is_whole(value, used, oldest_at)
+  if #value % 11 ~= 43 % 11 or #value < 43 then return false end
+  local older, pending, rate, blocked_until = unpack_from('<I4I4I4I7', value, HEAD_BYTES + 1)
+  return older < used and (older == 0) == (#value == 43) and (older == 0) == (oldest_at == 0)
+    and pending + rate + blocked_until == 0
+end
+
+-- Redis makes these functions anew at each call, which takes as long as a plain hit. So they are made when needed.
+local decide, plan_append
+local function define_steps()
+  local function use_version(version)
+    if version == WIDE then
+      VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = WIDE, '<I2I7I7I7I4I7I7I7I7', 55, '<I7I7', 14
+    else
+      VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = NARROW, NARROW_HEADER, 43, NARROW_HIT, 11
+    end
   end
 
-  local flags, starts_block, vouches, added = FITS, false, kind == RENEW, 0
-  local room, hit_at = larger(capacity - cost, 0), nil
-  if kind >= REFUND then
-    local hit_generation, hit_time
-    hit_generation, hit_time, position = unpack_from('<I4I7', input, position)
-    local keeps = kind == KEEP and awaits
-    local is_current = count > 0 and generation % identities == hit_generation % identities
-    local has_entry = algorithm ~= BUCKET and (is_period or hit_time + window > larger(now, at) and hit_time <= at)
-    -- Take the hit back.
+  -- Changes to another version, and returns the entries of `list` from `first` on in that one.
+  local function convert(list, first, version)
+    local entries, from, from_bytes = {}, HIT, HIT_BYTES
+    use_version(version)
+    for offset = first, #list, from_bytes do
+      local hit_at, hit_count = unpack_from(from, list, offset)
+      entries[#entries + 1] = pack(HIT, hit_at, hit_count)
+    end
+    return table.concat(entries), 1
+  end
+
+  -- The quotient and remainder of `large * small / divisor`, where `small` has at most 51 bits.
+  local function multiply_divide(large, small, divisor)
+    if large * small < 2 ^ 52 then
+      return floor(large * small / divisor), large * small % divisor
+    end
+    local whole, part = floor(large / divisor) * small, large % divisor
+    local quotient, remainder = 0, 0
+    for bit = small > MOST_NARROW and 50 or 31, 0, -1 do
+      quotient, remainder = quotient * 2, remainder * 2
+      if small >= 2 ^ bit then small, remainder = small - 2 ^ bit, remainder + part end
+      while remainder >= divisor do quotient, remainder = quotient + 1, remainder - divisor end
+    end
+    return whole + quotient, remainder
+  end
+
+  -- A bucket's count and credit, after tokens and parts of a token have returned.
+  local function return_parts(count, credit, window, tokens, parts)
+    tokens = tokens + floor((credit + parts) / window)
+    if tokens >= count then return 0, 0 end
+    return count - tokens, (credit + parts) % window
+  end
+
+  -- When `weight` will have been freed. Only a bucket has a `rate`, and only the others have hits,
+  -- which stand in `list` from the offset `first` on.
+  local function freed_at(weight, at, window, list, first, rate, credit)
+    if rate then
+      local quotient, remainder = multiply_divide(window, weight, larger(rate, 1))
+      return at + min(larger(quotient - floor((credit - remainder) / larger(rate, 1)), 0), LONGEST_REFILL)
+    end
+    for offset = first, #list, HIT_BYTES do
+      local hit_at, hit_count = unpack_from(HIT, list, offset)
+      weight = weight - hit_count
+      if weight <= 0 then return min(hit_at, at) + window end
+    end
+    return at + window
+  end
+
+  -- The offset of the first hit after `expired_at`, the weight left, and that hit's time or 0.
+  local function expire_older(list, first, used, count, at, expired_at)
+    for offset = first, #list, HIT_BYTES do
+      local hit_at, hit_count = unpack_from(HIT, list, offset)
+      -- The last two conditions fail only in a damaged list.
+      if hit_at > expired_at and hit_at < at and used > count then return offset, used, hit_at end
+      used = used - hit_count
+    end
+    return #list + 1, count, 0
+  end
+
+  -- Takes up to `weight` from the newest entries. Returns `list`, `used`, `count`, `at` and `oldest_at`.
+  local function take_newest(list, first, used, count, at, oldest_at, weight)
+    local last = #list
+    while weight >= count and first <= last do
+      used, weight, last = used - count, weight - count, last - HIT_BYTES
+      at, count = unpack_from(HIT, list, last + 1)
+    end
+    -- Only in a damaged list do the entries not add up.
+    if first > last then count = used end
+    weight = min(weight, count, used)
+    return sub(list, 1, last), used - weight, min(count, used) - weight, at, first <= last and oldest_at or 0
+  end
+
+  -- Changes the weight of the first entry that is not before `hit_time`. Returns `list`, `used`, `count` and `at`.
+  local function change_hit(list, first, used, count, at, change, hit_time)
+    -- Settlements follow their charges closely, so the search starts from the newest.
+    local offset = #list + 1
+    while offset > first and unpack_from(HIT, list, offset - HIT_BYTES) >= hit_time do
+      offset = offset - HIT_BYTES
+    end
+    if offset > #list then
+      if change >= 0 then return list, used + change, count + change, at end
+      return take_newest(list, first, used, count, at, 0, min(-change, count))
+    end
+    local hit_at, hit_count = unpack_from(HIT, list, offset)
+    local left = hit_count + change > 0 and pack(HIT, hit_at, hit_count + change) or ''
+    return sub(list, 1, offset - 1) .. left .. sub(list, offset + HIT_BYTES), used + larger(change, -hit_count), count, at
+  end
+
+  -- A counter's fields, from `at` to `blocked_until`, or nothing if its value is damaged.
+  local function load(head, value)
+    if #value < HEADER_BYTES or (#value - HEADER_BYTES) % HIT_BYTES ~= 0 then return end
+    local version, at, used, oldest_at, generation, older, pending, rate, blocked_until =
+      unpack_from(HEADER, head == value and value or head .. sub(value, HEAD_BYTES + 1, HEADER_BYTES))
+    if version == (pending + blocked_until > 0 and VERSION + HELD or VERSION)
+      and at <= now + LARGEST_CLOCK_STEP and blocked_until <= now + LARGEST_CLOCK_STEP + LONGEST_REFILL
+      and used >= older and (older == 0) == (#value == HEADER_BYTES) and larger(used, rate, pending) <= MOST_USED
+    then
+      return at, used, oldest_at, generation, older, pending, rate, blocked_until
+    end
+  end
+
+  -- Drops the hits that a window has passed. Returns `first`, `used`, `count` and `oldest_at`.
+  local function expire_hits(list, first, used, count, at, oldest_at, expired_at)
+    if at <= expired_at or count == 0 then return #list + 1, 0, 0, 0 end
+    if used == count or oldest_at <= expired_at or oldest_at >= at then
+      first, used, oldest_at = expire_older(list, first, used, count, at, expired_at)
+    end
+    return first, used, count, oldest_at
+  end
+
+  -- Adds weight as the newest, made at `time`. Returns `list`, `first`, `used`, `count`, `at` and `oldest_at`.
+  local function add(list, first, used, count, at, oldest_at, weight, algorithm, joins_from, latest_start, time)
     if count == 0 then
-      if keeps then generation = (hit_generation + 1) % identities end
-    elseif (keeps or kind == REFUND or kind == FORGIVE or kind == MOVE) and is_current then
-      if awaits and pending >= cost then
-        pending, list, used, count, at, oldest_at = pending - cost, take_newest(list, first, used, count, at, oldest_at, cost)
-      elseif algorithm == BUCKET then
-        local tokens, parts = multiply_divide(larger(at - hit_time, 0), larger(rate, max), window)
-        if tokens < cost then count, credit = return_parts(count, credit, window, cost - tokens, -parts) end
-        used = count
-      elseif has_entry then
-        list, used, count, at = change_hit(list, first, used, count, at, -cost, hit_time)
-        first, used, oldest_at = expire_older(list, first, used, count, at, expired_at)
+      at = min(time, latest_start)
+    elseif algorithm < FIXED and time > at then
+      if at < joins_from then
+        list, first, count, oldest_at = sub(list, first) .. pack(HIT, at, count), 1, 0, used == count and at or oldest_at
       end
-      pending, credit = min(pending, used), count > 0 and credit or 0
+      at = time
     end
-    -- Keep it from now on, add to it, or forgive the others.
-    local is_marked = false
-    if keeps and spelling > 0 or kind == FORGIVE then
-      generation, is_marked = update_mark(generation, kind, spelling, used - pending)
-    end
-    if kind == ADD and is_current and has_entry and not awaits then
-      flags, hit_at = FITS + RECORDED, hit_time
-      list, used, count = change_hit(list, first, used, count, at, min(cost, MOST_USED - used), hit_time)
-    elseif keeps or kind == ADD or kind == MOVE then
-      flags, added, rate = FITS + RECORDED, min(cost, MOST_USED - used), algorithm == BUCKET and max or rate
-      starts_block = keeps and blocks_on_keep and used + added - pending > room
-      if not keeps and count == 0 then generation = (hit_generation + 1) % identities end
-      if not keeps and awaits then pending, vouches = pending + added, true end
-    elseif is_marked then
-      first, used, count, oldest_at, credit, blocked_until, added, vouches = #list + 1, 0, 0, 0, 0, 0, pending, true
-    end
-  elseif cost > 0 then
-    if algorithm == BUCKET then rate = max end
-    if used + cost > capacity or blocked_until > now then
-      flags, starts_block = 0, not blocks_on_keep and used - pending + cost > capacity
-    elseif may_record then
-      if count == 0 then generation, next_generation = next_generation % identities, (next_generation + 1) % 2 ^ 32 end
-      flags, added = FITS + RECORDED, cost
-      if awaits then pending, vouches = pending + cost, true end
-    end
-  end
-  if added > 0 then
-    list, first, used, count, at, oldest_at =
-      add(list, first, used, count, at, oldest_at, added, algorithm, joins_from, latest_start, kind < REFUND and charged_at or now)
-  end
-  if blocked_until <= now then
-    blocked_until = pending == 0 and 0 or vouches and larger(blocked_until, now - SECOND) or blocked_until
+    return list, first, used + weight, count + weight, at, oldest_at
   end
 
-  local refill, fits_at = algorithm == BUCKET and rate, now
-  if used - pending > room then
-    fits_at = freed_at(used - room, at, window, list, first, refill, credit)
-  elseif used > room then
-    fits_at = now + SECOND
-  end
-  if starts_block and block > 0 and blocked_until <= now then blocked_until = larger(now + block, fits_at) end
-  local reset_at = reset_time(used, count, at, oldest_at, capacity, blocked_until, window, list, first, refill, credit)
-  if blocked_until > now then
-    flags, reset_at, fits_at = flags + BLOCKED, larger(reset_at, blocked_until), larger(fits_at, blocked_until)
+  -- The generation after a hit with this spelling is kept or forgiven, and whether it had the hit's mark.
+  local function update_mark(generation, kind, spelling, kept)
+    local identity, mark = generation % IDENTITIES, floor(generation / IDENTITIES)
+    local tries = mark % (TRIES + 1)
+    local is_marked = tries > 0 and (mark - tries) / (TRIES + 1) == spelling
+    if mark == SPENT or kind == FORGIVE and is_marked then
+      mark = SPENT
+    elseif kind == KEEP and kept == 0 then
+      mark = spelling * (TRIES + 1) + TRIES
+    elseif not is_marked then
+      mark = kind == KEEP and 0 or mark - min(tries, 1)
+    end
+    return identity + mark * IDENTITIES, is_marked
   end
 
-  local version = (used > MOST_NARROW or rate > MOST_NARROW) and WIDE or NARROW
-  if version ~= VERSION then list, first = convert(list, first, version) end
-  local header = pack(HEADER, pending + blocked_until > 0 and VERSION + HELD or VERSION, at, used, oldest_at + credit,
-    generation, used - count, pending, rate, blocked_until)
-  if overridden_window or list ~= value or header ~= sub(value, 1, HEADER_BYTES) or heads[key] ~= value or first > HEADER_BYTES + 1 then
-    value = first > #list and header or header .. (first > 1 and sub(list, first) or list)
-    heads[key], values[key] = value, value
-    expiries[key] = larger(expires_at(count, at, overridden_window or window, list, first, refill, credit, is_period),
-      blocked_until + (pending > 0 and LEAST_HOLD or 0))
+  -- When more allowance returns. `refill` is a bucket's rate, and false for the other algorithms.
+  local function reset_time(used, count, at, oldest_at, capacity, blocked_until, window, list, first, refill, credit)
+    if used == 0 or (blocked_until > now and used < capacity) then return now end
+    if not refill and used <= capacity then return (used > count and oldest_at or at) + window end
+    return freed_at(larger(used - capacity, 0) + 1, at, window, list, first, refill, credit)
   end
-  return pack(REPORT, flags * 256, hit_at or at, used, reset_at, generation, fits_at), flags % 2 == FITS
+
+  -- When a key may go.
+  local function expires_at(count, at, window, list, first, refill, credit, is_period)
+    if count == 0 then return 0 end
+    if is_period then return at + window end
+    return refill and freed_at(count, at, window, list, first, refill, credit) or cell_expiry(at, window)
+  end
+
+  -- What to append for a hit that starts an entry, with the weight in use and the oldest time among live entries.
+  function plan_append(value, at, used, expired_at)
+    if VERSION ~= NARROW then use_version(NARROW) end
+    local _, _, _, _, older = load(value, value)
+    if not older or older == used then return end
+    local first, live, oldest_at = expire_older(value, HEADER_BYTES + 1, used, used - older, at, expired_at)
+    if first > min(#value, HEADER_BYTES + MOST_EXPIRED * HIT_BYTES) then return end
+    return { entry = pack(HIT, at, used - older), first = first, older = live, expired = used - live }, live, oldest_at
+  end
+
+  -- Any step on any counter: load, expire, charge or settle, report, save. A charge is recorded only
+  -- if it `may_record`. Returns the reply, and whether the step fits.
+  function decide(key, terms, kind, may_record, is_fence)
+    local _, joins_from, expired_at, cost, algorithm, _, window, max, capacity, block, blocks_on_keep, _, hold, spelling,
+      latest_start, is_period, overridden_window, charged_at = unpack(terms)
+    local awaits, identities = hold > 0 or blocks_on_keep, spelling > 0 and IDENTITIES or 2 ^ 32
+    local append = appended[key]
+    if append then
+      values[key] = heads[key] .. pack('<I4', append.older) .. sub(values[key], HEAD_BYTES + 5, 43)
+        .. sub(values[key], append.first) .. append.entry
+      heads[key], expiries[key], appended[key] = values[key], append.expiry, nil
+    elseif is_fence then
+      values[key] = call('MGET', wide_key(key))[1] or values[key]
+      heads[key] = values[key]
+    end
+    local value = values[key]
+    local stored_version = value and byte(value) == WIDE and WIDE or NARROW
+    if stored_version ~= VERSION then use_version(stored_version) end
+    local list, first, at, used, oldest_at, generation, older, pending, rate, blocked_until = value, HEADER_BYTES + 1
+    if value then
+      at, used, oldest_at, generation, older, pending, rate, blocked_until = load(heads[key], value)
+      if not at then corrupt = corrupt + 1 end
+    end
+    if not at or kind == CLEAR then
+      list, first, at, used, oldest_at, generation, older, pending, rate, blocked_until = '', 1, 0, 0, 0, 0, 0, 0, 0, 0
+    end
+    if VERSION == NARROW and used + cost > MOST_NARROW then list, first = convert(list, first, WIDE) end
+    -- Where no older hits are, their time's place holds a bucket's credit.
+    local count, credit = used - older, algorithm == BUCKET and older == 0 and oldest_at or 0
+    if algorithm == BUCKET then first, used, oldest_at = #list + 1, count, 0 end
+
+    -- Hits expire around the pending weight, which is lifted off and put back as the newest.
+    if pending > 0 then
+      pending = blocked_until + larger(hold, LEAST_HOLD) > now and min(pending, used) or 0
+      list, used, count, at, oldest_at = take_newest(list, first, used, count, at, oldest_at, pending)
+    end
+    if algorithm ~= BUCKET then
+      first, used, count, oldest_at = expire_hits(list, first, used, count, at, oldest_at, expired_at)
+    elseif count == 0 then
+      credit = 0
+    elseif now > at then
+      at, count, credit = now, return_parts(count, credit, window, multiply_divide(now - at, rate, window))
+      used = count
+    end
+    at = min(at, latest_start)
+    if pending > 0 then
+      list, first, used, count, at, oldest_at =
+        add(list, first, used, count, at, oldest_at, pending, algorithm, joins_from, latest_start, now)
+    end
+
+    local flags, starts_block, vouches, added = FITS, false, kind == RENEW, 0
+    local room, hit_at = larger(capacity - cost, 0), nil
+    if kind >= REFUND then
+      local hit_generation, hit_time
+      hit_generation, hit_time, position = unpack_from('<I4I7', input, position)
+      local keeps = kind == KEEP and awaits
+      local is_current = count > 0 and generation % identities == hit_generation % identities
+      local has_entry = algorithm ~= BUCKET and (is_period or hit_time + window > larger(now, at) and hit_time <= at)
+      -- Take the hit back.
+      if count == 0 then
+        if keeps then generation = (hit_generation + 1) % identities end
+      elseif (keeps or kind == REFUND or kind == FORGIVE or kind == MOVE) and is_current then
+        if awaits and pending >= cost then
+          pending, list, used, count, at, oldest_at = pending - cost, take_newest(list, first, used, count, at, oldest_at, cost)
+        elseif algorithm == BUCKET then
+          local tokens, parts = multiply_divide(larger(at - hit_time, 0), larger(rate, max), window)
+          if tokens < cost then count, credit = return_parts(count, credit, window, cost - tokens, -parts) end
+          used = count
+        elseif has_entry then
+          list, used, count, at = change_hit(list, first, used, count, at, -cost, hit_time)
+          first, used, oldest_at = expire_older(list, first, used, count, at, expired_at)
+        end
+        pending, credit = min(pending, used), count > 0 and credit or 0
+      end
+      -- Keep it from now on, add to it, or forgive the others.
+      local is_marked = false
+      if keeps and spelling > 0 or kind == FORGIVE then
+        generation, is_marked = update_mark(generation, kind, spelling, used - pending)
+      end
+      if kind == ADD and is_current and has_entry and not awaits then
+        flags, hit_at = FITS + RECORDED, hit_time
+        list, used, count = change_hit(list, first, used, count, at, min(cost, MOST_USED - used), hit_time)
+      elseif keeps or kind == ADD or kind == MOVE then
+        flags, added, rate = FITS + RECORDED, min(cost, MOST_USED - used), algorithm == BUCKET and max or rate
+        starts_block = keeps and blocks_on_keep and used + added - pending > room
+        if not keeps and count == 0 then generation = (hit_generation + 1) % identities end
+        if not keeps and awaits then pending, vouches = pending + added, true end
+      elseif is_marked then
+        first, used, count, oldest_at, credit, blocked_until, added, vouches = #list + 1, 0, 0, 0, 0, 0, pending, true
+      end
+    elseif cost > 0 then
+      if algorithm == BUCKET then rate = max end
+      if used + cost > capacity or blocked_until > now then
+        flags, starts_block = 0, not blocks_on_keep and used - pending + cost > capacity
+      elseif may_record then
+        if count == 0 then generation, next_generation = next_generation % identities, (next_generation + 1) % 2 ^ 32 end
+        flags, added = FITS + RECORDED, cost
+        if awaits then pending, vouches = pending + cost, true end
+      end
+    end
+    if added > 0 then
+      list, first, used, count, at, oldest_at =
+        add(list, first, used, count, at, oldest_at, added, algorithm, joins_from, latest_start, kind < REFUND and charged_at or now)
+    end
+    if blocked_until <= now then
+      blocked_until = pending == 0 and 0 or vouches and larger(blocked_until, now - SECOND) or blocked_until
+    end
+
+    local refill, fits_at = algorithm == BUCKET and rate, now
+    if used - pending > room then
+      fits_at = freed_at(used - room, at, window, list, first, refill, credit)
+    elseif used > room then
+      fits_at = now + SECOND
+    end
+    if starts_block and block > 0 and blocked_until <= now then blocked_until = larger(now + block, fits_at) end
+    local reset_at = reset_time(used, count, at, oldest_at, capacity, blocked_until, window, list, first, refill, credit)
+    if blocked_until > now then
+      flags, reset_at, fits_at = flags + BLOCKED, larger(reset_at, blocked_until), larger(fits_at, blocked_until)
+    end
+
+    local version = (used > MOST_NARROW or rate > MOST_NARROW) and WIDE or NARROW
+    if version ~= VERSION then list, first = convert(list, first, version) end
+    local header = pack(HEADER, pending + blocked_until > 0 and VERSION + HELD or VERSION, at, used, oldest_at + credit,
+      generation, used - count, pending, rate, blocked_until)
+    if overridden_window or list ~= value or header ~= sub(value, 1, HEADER_BYTES) or heads[key] ~= value or first > HEADER_BYTES + 1 then
+      value = first > #list and header or header .. (first > 1 and sub(list, first) or list)
+      heads[key], values[key] = value, value
+      expiries[key] = larger(expires_at(count, at, overridden_window or window, list, first, refill, credit, is_period),
+        blocked_until + (pending > 0 and LEAST_HOLD or 0))
+    end
+    return pack(REPORT, flags * 256, hit_at or at, used, reset_at, generation, fits_at), flags % 2 == FITS
+  end
 end
 
 local all_terms = {}
@@ -374,7 +390,7 @@ for index = 1, terms_count do
   all_terms[index] = {
     room, joins_from, now - window, cost, algorithm, min(joins_until, latest_start), window, max, capacity, block,
     blocks_on_keep == 1, shadow == 1, hold, spelling, latest_start, ends_at > 0, kept_for > 0 and kept_for, charged_at,
-    expires_at(1, charged_at, window),
+    cell_expiry(charged_at, window),
   }
 end
 
@@ -401,10 +417,19 @@ while position <= #input do
     -- The hit is a counter's first.
     new_head, next_generation = pack(HEAD, NARROW, terms[18], terms[4], 0, next_generation), (next_generation + 1) % 2 ^ 32
     heads[key], values[key], expiries[key] = new_head, new_head .. EMPTY_REST, terms[19]
+  elseif is_plain and version == NARROW and terms[5] < FIXED and used > 0 and at < terms[2] and at > terms[3]
+    and (oldest_at == 0 or oldest_at > terms[3] and oldest_at < at) and #value <= LONG_LOG and is_whole(value, used, oldest_at)
+  then
+    -- The hit starts an entry, and none has expired.
+    local older = unpack_from('<I4', value, HEAD_BYTES + 1)
+    new_head = pack(HEAD, NARROW, terms[18], used + terms[4], older == 0 and at or oldest_at, generation)
+    local value_after = new_head .. pack('<I4', used) .. sub(value, HEAD_BYTES + 5) .. pack(NARROW_HIT, at, used - older)
+    heads[key], values[key], expiries[key] = new_head, value_after, terms[19]
   elseif is_plain and terms[5] == LOG and version == NARROW and #head > LONG_LOG and not expiry and at < now
-    and expires_at(1, at, terms[7]) == terms[19]
+    and cell_expiry(at, terms[7]) == terms[19]
   then
     -- The hit starts an entry of a long log, whose key expires as it did.
+    if not decide then define_steps() end
     local planned, live, live_from = plan_append(value, at, used, terms[3])
     if planned then
       new_head, planned.expiry = pack(HEAD, NARROW, now, live + terms[4], live_from, generation), terms[19]
@@ -414,6 +439,7 @@ while position <= #input do
   if new_head then
     replies[step] = new_head
   else
+    if not decide then define_steps() end
     local is_fence = generation == FENCE and used == 0 and version == NARROW + HELD
     local reply, fits = decide(key, terms, kind, not is_refused, is_fence)
     if not fits and not terms[12] and not is_refused then culprit = culprit or step end

@@ -14,6 +14,7 @@ use std::sync::atomic::AtomicBool;
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 pub(super) use share::{may_be_kept_out, time_to_lapse};
+use tokio::sync::{Notify, futures::Notified};
 
 use self::demand::Demand;
 use super::super::claim::{Claim, Claims};
@@ -38,6 +39,8 @@ pub(super) struct Leases {
     shards: Box<[Mutex<Shard>; SHARDS]>,
     /// Whether the task that returns ended leases runs.
     is_tended: AtomicBool,
+    /// For each shard, wakes the calls that wait for the answer to another's lease.
+    answered: [Notify; SHARDS],
 }
 
 #[derive(Default)]
@@ -51,6 +54,8 @@ struct Shard {
 struct Watched {
     hash: u64,
     demand: Demand,
+    /// Whether a call is asking the store for a lease.
+    is_asking: bool,
     lease: Option<Box<Lease>>,
 }
 
@@ -120,7 +125,12 @@ impl Shard {
 
 impl Leases {
     pub(super) fn new(clock: Clock) -> Self {
-        Self { clock, shards: Box::new(std::array::from_fn(|_| Mutex::default())), is_tended: false.into() }
+        Self {
+            clock,
+            shards: Box::new(std::array::from_fn(|_| Mutex::default())),
+            is_tended: false.into(),
+            answered: [const { Notify::const_new() }; _],
+        }
     }
 
     /// Admits every claim from its lease, or none. Returns whether it did.
@@ -163,6 +173,22 @@ impl Leases {
         (claim.verdict, claim.is_remote) = (Verdict::default(), false);
     }
 
+    /// If a lease is on its way for one of the claims, what completes when some lease near it has been answered.
+    pub(super) fn on_its_way(&self, claims: &[Claim]) -> Option<Notified<'_>> {
+        claims.iter().filter(|_| claims.iter().all(Claim::may_lease)).find_map(|claim| {
+            let mut shard = self.shard(claim).lock();
+            shard.find(claim)?.is_asking.then(|| self.answered[shard_of(claim)].notified())
+        })
+    }
+
+    /// Call when asking for these claims' leases has ended, in whatever way.
+    pub(super) fn stop_asking(&self, claims: &[Claim]) {
+        for claim in claims.iter().filter(|claim| claim.terms.lease_ms > 0) {
+            self.shard(claim).lock().find(claim).into_iter().for_each(|watched| watched.is_asking = false);
+            self.answered[shard_of(claim)].notify_waiters();
+        }
+    }
+
     /// Notes a call that goes to the store. If leases would spare the next ones that, it returns what to ask
     /// for: the same claims with the leases added, and then each lease's claim on its counter's share.
     fn plan(&self, claims: &[Claim]) -> Option<Claims> {
@@ -174,7 +200,10 @@ impl Leases {
         let mut asked = Claims::from_slice(claims);
         for (position, size) in sizes.into_iter().flatten().enumerate().filter(|(_, size)| *size > 0) {
             let claim = &mut asked[position];
-            self.shard(claim).lock().find(claim).into_iter().for_each(|watched| watched.demand.hold_off(now));
+            if let Some(watched) = self.shard(claim).lock().find(claim) {
+                watched.demand.hold_off(now);
+                watched.is_asking = true;
+            }
             let (cost, capacity) = (claim.terms.cost + size, demand::leased_up_to(&claim.terms));
             claim.terms = Terms { cost, capacity, lease_ms: LIFE_MS, ..claim.terms };
             asked.push(share::charge(&claims[position], cost));
@@ -187,7 +216,8 @@ impl Leases {
         let (mut shard, hash) = (self.shard(claim).lock(), claim.counter.hash);
         let Some(watched) = shard.find(claim) else {
             if shard.counters.len() < COUNTERS_PER_SHARD {
-                let watched = Watched { hash, demand: Demand::new(claim.terms.cost, now), lease: None };
+                let watched =
+                    Watched { hash, demand: Demand::new(claim.terms.cost, now), is_asking: false, lease: None };
                 shard.counters.insert_unique(hash, watched, |watched| watched.hash);
             }
             return None;
@@ -229,9 +259,14 @@ impl Leases {
         self.shard(claim).lock().replace_lease(claim, None);
     }
 
-    /// `hashbrown` reads a hash's lowest bits and its highest, so the shard is picked by others.
     #[inline]
     fn shard(&self, claim: &Claim) -> &Mutex<Shard> {
-        &self.shards[(claim.counter.hash >> 32) as usize % SHARDS]
+        &self.shards[shard_of(claim)]
     }
+}
+
+/// `hashbrown` reads a hash's lowest bits and its highest, so the shard is picked by others.
+#[inline]
+fn shard_of(claim: &Claim) -> usize {
+    (claim.counter.hash >> 32) as usize % SHARDS
 }
