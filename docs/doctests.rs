@@ -33,6 +33,10 @@ mod proxies {}
 mod stores {}
 
 #[cfg(doctest)]
+#[doc = include_str!("leases.md")]
+mod leases {}
+
+#[cfg(doctest)]
 #[doc = include_str!("operation.md")]
 mod operation {}
 

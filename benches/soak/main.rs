@@ -58,7 +58,8 @@ impl Traffic {
                 sleep(Duration::from_millis(2)).await;
                 continue;
             }
-            let path = match ["closed", "local", "login"].get(fastrand::usize(..24)) {
+            let path = match ["closed", "local", "login", "leased"].get(fastrand::usize(..32)) {
+                Some(&"leased") => "/leased/0".to_owned(),
                 Some(route) => format!("/{route}/{}", fastrand::u8(..VICTIMS)),
                 None => format!("/flood/{}", self.keys.replace(self.keys.get() + 1)),
             };

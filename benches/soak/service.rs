@@ -5,7 +5,7 @@ use ratelimit_actix::{Limiter, MemoryStore, RateLimit, Rejection, rate_limit, ru
 
 use crate::{
     harness::process::resident_bytes,
-    tally::{MAX, WINDOW},
+    tally::{LEASED_MAX, MAX, WINDOW},
 };
 
 struct InMemory(Limiter);
@@ -21,6 +21,13 @@ async fn flood(id: web::Path<u64>, memory: web::Data<InMemory>) -> Result<&'stat
 #[get("/closed/{id}")]
 #[rate_limit(key = "<path.id>", max = MAX, window = WINDOW, on_error = "closed")]
 async fn closed() -> &'static str {
+    ""
+}
+
+/// One busy key, which takes leases.
+#[get("/leased/{id}")]
+#[rate_limit(key = "all", max = LEASED_MAX, window = WINDOW, on_error = "closed")]
+async fn leased() -> &'static str {
     ""
 }
 
@@ -76,7 +83,7 @@ pub(crate) async fn serve(port: u16, store_url: &str) {
             .app_data(limiter.clone())
             .app_data(memory.clone())
             .wrap(guard)
-            .service((flood, closed, local, login, recipe, quota, stats))
+            .service((flood, closed, leased, local, login, recipe, quota, stats))
     };
     HttpServer::new(app).workers(1).bind(("127.0.0.1", port)).unwrap().run().await.unwrap();
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 pub(crate) const MAX: usize = 5;
+pub(crate) const LEASED_MAX: usize = 1000;
 
 /// Shorter than a killed Redis stays down, so no window holds hits from before and after a restart.
 pub(crate) const WINDOW: Duration = Duration::from_secs(2);
@@ -29,12 +30,14 @@ impl Tally {
 
     pub(crate) fn check(&self, instances: usize) {
         println!("slowest response: {:.0?}", self.slowest);
-        for (route, bound) in [("/closed", MAX), ("/login", MAX), ("/local", (instances + 1) * MAX)] {
+        let routes =
+            [("/closed", MAX, 1), ("/login", MAX, 1), ("/leased", LEASED_MAX, 1), ("/local", MAX, instances + 1)];
+        for (route, max, bound) in routes.map(|(route, max, times)| (route, max, max * times)) {
             let keys = self.admissions.iter().filter(|(path, _)| path.starts_with(route));
             let total: usize = keys.clone().map(|(_, admissions)| admissions.len()).sum();
             let most = keys.map(|(_, admissions)| most_in_a_window(admissions)).max().unwrap_or(0);
             println!("{route}: {total} admitted, at most {most} for one key in one window; the bound is {bound}");
-            assert!((MAX..=bound).contains(&most));
+            assert!((max..=bound).contains(&most));
         }
     }
 }
@@ -42,7 +45,8 @@ impl Tally {
 /// Counts the requests that were certainly decided within one window.
 fn most_in_a_window(admissions: &[(Instant, Instant)]) -> usize {
     let within = |start: Instant| {
-        admissions.iter().filter(|(sent, answered)| *sent >= start && *answered < start + WINDOW).count()
+        let answered_by = |time| admissions.partition_point(|(_, answered)| *answered < time);
+        admissions[answered_by(start)..answered_by(start + WINDOW)].iter().filter(|(sent, _)| *sent >= start).count()
     };
     admissions.iter().map(|(sent, _)| within(*sent)).max().unwrap_or(0)
 }

@@ -169,7 +169,13 @@ pub(crate) fn run_redis() {
     // It fills within the first round, and from then on each hit lets about one expire.
     let logged = |max| with_rule(&limiter, one_second(max, Algorithm::Log));
     let sliding = |max| with_rule(&unleased, one_second(max, Algorithm::Sliding));
-    row("Redis, a `log` of one second on one key, one in flight; our `sliding`", Target::None, Load { keys: 1, ..LONE }, logged, sliding);
+    row(
+        "Redis, a `log` of one second on one key, one in flight; our `sliding`",
+        Target::None,
+        Load { keys: 1, ..LONE },
+        logged,
+        sliding,
+    );
     if report::is_wanted("Cluster") {
         let cluster = Cluster::start();
         let sharded = Limiter::builder().store_url(cluster.url()).build().unwrap();

@@ -120,6 +120,7 @@ async fn a_call_that_only_a_lease_keeps_out_waits_and_a_later_refusal_does_not()
     let (holder, other) = (store.instance(true), store.instance(true));
     let rule = rule!(name = "kept-out", key = "all", max = 10_000, window = "1h");
     admit(&holder, &rule, 20).await;
+    assert_eq!(used(&holder, &rule).await, 20);
     assert!((21..=1020).contains(&used(&other, &rule).await), "a lease holds up to a tenth");
     assert_eq!(other.check(&rule, ()).cost(9980).await.unwrap().remaining(), Some(0));
     store.take_charges();

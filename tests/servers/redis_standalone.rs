@@ -1,7 +1,8 @@
 use std::time::Duration;
 
+use actix_web::{App, HttpResponse, web};
 use ratelimit_actix::{
-    Algorithm, FakeClock, Limiter, MemoryStore, OnError, RedisStore, Store, conformance, rule,
+    Algorithm, FakeClock, Limiter, MemoryStore, OnError, RedisStore, Store, conformance, rate_limit, rule,
     store::{Settlement, Terms},
 };
 use redis::Commands;
@@ -13,7 +14,10 @@ use crate::{
         redis::Redis,
         relay::Relay,
     },
-    support::{app::get, logs::Logs},
+    support::{
+        app::{get, post, start},
+        logs::Logs,
+    },
 };
 
 fn on_fake_clock(redis: &Redis) -> (RedisStore, FakeClock) {
@@ -232,5 +236,34 @@ async fn a_long_log_is_appended_to_and_decides_as_in_memory() {
     assert!(appends.unwrap().parse::<u32>().unwrap() > 1000, "{statistics}");
     for key in redis.run::<Vec<String>>("KEYS ratelimit:v1:*") {
         ratelimit_actix::store::State::from_bytes(&redis.run::<Vec<u8>>(&format!("GET {key}")), clock.now()).unwrap();
+    }
+}
+
+#[actix_web::test]
+async fn the_login_recipe_takes_three_round_trips() {
+    #[derive(serde::Deserialize)]
+    struct Login {
+        email: String,
+        right: bool,
+    }
+    #[rate_limit(key = "<ip>", max = 30, window = "15m", count = "failures")]
+    #[rate_limit(
+        key = "<body.email>",
+        max = 5,
+        window = "15m",
+        count = "failures",
+        clear_on_success = true,
+        block = "1h"
+    )]
+    async fn login(body: web::Json<Login>) -> HttpResponse {
+        if body.right { HttpResponse::Ok() } else { HttpResponse::Unauthorized() }.finish()
+    }
+    let redis = Redis::start();
+    let limiter = instance(&redis.url()).store_timeout(Duration::from_secs(20)).fleet_controls(false).build().unwrap();
+    let client = start(App::new().app_data(limiter).route("/", web::to(login))).await;
+    for (is_right, status) in [(false, 401), (true, 200), (false, 401)] {
+        redis.run::<()>("CONFIG RESETSTAT");
+        assert_eq!(client.send(post("/", serde_json::json!({"email": "ann", "right": is_right}))).await.status, status);
+        assert!(redis.info_has("INFO commandstats", "cmdstat_evalsha:calls=3,"));
     }
 }

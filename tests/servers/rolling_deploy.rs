@@ -24,7 +24,8 @@ fn admitted(program: &str, url: &str, cases: &[(String, usize)]) -> Vec<usize> {
 #[ignore = "`tests/rolling-deploy` builds the two programs and runs this"]
 fn old_and_new_instances_admit_max_together() {
     let (redis, postgres) = (Redis::start(), Postgres::start());
-    let mut cases = Vec::new();
+    // Today's instance takes leases on these.
+    let mut cases = ["sliding", "fixed"].map(|it| (format!("{it} plain 2000 cy@example.test"), 2000)).to_vec();
     for algorithm in ["sliding", "log", "fixed", "bucket"] {
         for option in ["plain", "block", "failures", "login"] {
             // The second account has another key today than it had in format 1.

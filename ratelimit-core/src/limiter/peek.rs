@@ -9,7 +9,7 @@ use std::{
 
 use futures_util::future::try_join_all;
 
-use super::{Limiter, Pending, claim::Claims, locate::Located, shared::Charging, subject::Given};
+use super::{Limiter, Pending, claim::Claims, locate::Located, subject::Given};
 use crate::{
     algorithm::Settlement,
     grammar::{ConfigError, PerRequest},
@@ -82,11 +82,7 @@ impl<V: KeyValues> Peek<'_, V> {
         };
         Ok(Box::pin(async move {
             match &limiter.0.shared {
-                Some(shared) => {
-                    let mut charging = Charging::new(shared.clone(), claims);
-                    charging.answer().await.map_err(StoreError::from)?;
-                    claims = charging.claims.clone();
-                }
+                Some(shared) => claims = shared.peek(claims).await?,
                 None => limiter.0.memory.charge_all(&mut claims),
             }
             let claim =

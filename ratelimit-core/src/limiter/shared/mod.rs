@@ -110,6 +110,19 @@ impl Shared {
         self.leases.as_ref().is_some_and(|leases| leases.admit(claims))
     }
 
+    /// The verdicts of claims that cost nothing. What is left of this instance's own leases is not in use.
+    pub(super) async fn peek(self: &Arc<Self>, claims: Claims) -> Result<Claims, StoreError> {
+        let left = |claim: &Claim| self.leases.as_ref().map_or(0, |leases| leases.left(claim));
+        let left_before: Vec<u64> = claims.iter().map(left).collect();
+        let mut charging = Charging::new(self.clone(), claims);
+        charging.answer().await?;
+        for (claim, before) in charging.claims.iter_mut().zip(left_before) {
+            // A lease that began or ended meanwhile may not be in the verdict.
+            claim.verdict.used = claim.verdict.used.saturating_sub(left(claim).min(before));
+        }
+        Ok(charging.claims.clone())
+    }
+
     /// Whether any claim is known to be refused. If so, only those are left, with their verdicts.
     pub(super) fn recall_refusals(&self, claims: &mut Claims, waiting_since: Option<Micros>) -> bool {
         let recalled = claims.iter_mut().map(|claim| self.refusals.recall(claim, waiting_since));

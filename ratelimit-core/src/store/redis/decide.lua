@@ -14,19 +14,12 @@ local byte, sub, floor, min, larger = string.byte, string.sub, math.floor, math.
 
 -- The head is the part of the header that a hit reads and writes if it only joins the newest entry. It is also its reply.
 local HEAD, HEAD_BYTES = '<I2I7I4I7I4', 24
-local REPORT = '<I2I7I7I7I4I7'
 local NARROW, WIDE, HELD, FENCE = 1, 2, 256, 0x57494445
-local MOST_NARROW, MOST_USED = 2 ^ 32 - 1, 2 ^ 50
--- The two versions differ only in the bytes of a weight. `decide` sets these for the counter at hand.
+local MOST_NARROW, CELLS = 2 ^ 32 - 1, 32
 local NARROW_HEADER, NARROW_HIT = '<I2I7I4I7I4I4I4I4I7', '<I7I4'
-local VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = NARROW, NARROW_HEADER, 43, NARROW_HIT, 11
 local EMPTY_REST = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 local SLIDING, LOG, FIXED, BUCKET = 0, 1, 2, 3
-local LAST_CHARGE, REFUND, KEEP, CLEAR, FORGIVE, RENEW, ADD, MOVE = 1, 2, 3, 4, 5, 6, 7, 8
-local FITS, BLOCKED, RECORDED = 1, 2, 4
-local CELLS, LONGEST_REFILL, LARGEST_CLOCK_STEP = 32, 3.2e15, 8.64e10
--- `awaited.rs` explains these.
-local SECOND, LEAST_HOLD, IDENTITIES, TRIES, SPENT = 1e6, 15e6, 2 ^ 20, 3, 3
+local LAST_CHARGE, REFUND = 1, 2
 
 local input = ARGV[1]
 local now, least_ttl, next_generation, key_count, terms_count, position = unpack_from('<I7I4I4I2I4', input)
@@ -41,8 +34,7 @@ local values = call('MGET', unpack(KEYS, 1, key_count))
 local heads, expiries, corrupt = { unpack(values) }, {}, 0
 
 -- A long log is not rewritten for each hit. Its new entry is appended, and its expired ones stay until they are many.
-local LONG_LOG, MOST_EXPIRED = 2048, 32
-local appended = {}
+local LONG_LOG, appended = 2048, {}
 
 -- A wide value stands under a second key, behind a fence under its own: see `codec.rs`.
 local function wide_key(key)
@@ -66,6 +58,14 @@ end
 -- Redis makes these functions anew at each call, which takes as long as a plain hit. So they are made when needed.
 local decide, plan_append
 local function define_steps()
+  local KEEP, CLEAR, FORGIVE, RENEW, ADD, MOVE = 3, 4, 5, 6, 7, 8
+  local REPORT, FITS, BLOCKED, RECORDED = '<I2I7I7I7I4I7', 1, 2, 4
+  local MOST_USED, LONGEST_REFILL, LARGEST_CLOCK_STEP, MOST_EXPIRED = 2 ^ 50, 3.2e15, 8.64e10, 32
+  -- `awaited.rs` explains these.
+  local SECOND, LEAST_HOLD, IDENTITIES, TRIES, SPENT = 1e6, 15e6, 2 ^ 20, 3, 3
+  -- The two versions differ only in the bytes of a weight. `decide` sets these for the counter at hand.
+  local VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = NARROW, NARROW_HEADER, 43, NARROW_HIT, 11
+
   local function use_version(version)
     if version == WIDE then
       VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = WIDE, '<I2I7I7I7I4I7I7I7I7', 55, '<I7I7', 14

@@ -48,6 +48,8 @@ struct Shard {
     counters: HashTable<Watched>,
     /// What is to go back to the store: each claim's cost, under its receipt.
     unspent: Vec<Claim>,
+    /// When a lease next ends, or idle counters are next looked for.
+    due_at: Micros,
 }
 
 /// A counter that this instance has used lately.
@@ -115,6 +117,7 @@ impl Shard {
 
     /// Puts `next` in the place of the counter's lease, whose rest is then to go back.
     fn replace_lease(&mut self, claim: &Claim, next: Option<Box<Lease>>) {
+        self.due_at = next.as_ref().map_or(self.due_at, |lease| lease.until.min(self.due_at));
         let ended = match self.find(claim) {
             Some(watched) => std::mem::replace(&mut watched.lease, next),
             None => next,
@@ -252,6 +255,11 @@ impl Leases {
                 shard.replace_lease(claim, None);
             }
         }
+    }
+
+    /// What this instance has charged on the claim's counter and not handed out.
+    pub(super) fn left(&self, claim: &Claim) -> u64 {
+        self.shard(claim).lock().find(claim).and_then(|watched| Some(watched.lease.as_ref()?.left)).unwrap_or(0)
     }
 
     /// Ends the lease on a counter that has been emptied.

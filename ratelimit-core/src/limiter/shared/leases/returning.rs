@@ -11,7 +11,11 @@ use super::{
     },
     Leases,
 };
-use crate::{algorithm::Settlement, background, clock::Micros};
+use crate::{
+    algorithm::Settlement,
+    background,
+    clock::{Micros, SECOND},
+};
 
 /// How often ended leases are looked for.
 pub(super) const INTERVAL: Micros = 20_000;
@@ -23,10 +27,16 @@ impl Leases {
         for shard in self.shards.iter() {
             let mut shard = shard.lock();
             unspent.append(&mut shard.unspent);
+            if time < shard.due_at {
+                continue;
+            }
+            let mut due_at = self.clock.now() + SECOND;
             shard.counters.retain(|watched| {
                 unspent.extend(watched.lease.take_if(|lease| lease.until <= time).and_then(|lease| lease.unspent()));
+                due_at = watched.lease.as_ref().map_or(due_at, |lease| lease.until.min(due_at));
                 watched.lease.is_some() || !watched.demand.is_idle(time)
             });
+            shard.due_at = due_at;
         }
         unspent
     }

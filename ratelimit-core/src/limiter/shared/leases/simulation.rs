@@ -164,10 +164,17 @@ impl Fleet {
         let mut phases = Vec::new();
         for _ in 0..10 {
             let (even_pace, some) = ((max * STEP) as f64 / window as f64, rng.usize(1..=self.instances.len()));
-            match rng.u8(..5) {
+            match rng.u8(..6) {
                 0 => phases.push((0.0, window - rng.u64(..400_000), some)),
                 1 => phases.push((even_pace * rng.f64(), rng.u64(..window), some)),
                 2 => phases.push((max as f64 / 200.0, rng.u64(..400_000), some)),
+                // The last hits come from a lease, and a burst meets their expiry.
+                3 => phases.extend([
+                    (0.0, window + window / 8, 1),
+                    (max as f64 / 2000.0, 100_000 + rng.u64(..200_000), 1),
+                    (0.0, window - 400_000, 1),
+                    (max as f64 / 60.0, 500_000, some),
+                ]),
                 // All take leases, and then one gets the rest of the burst.
                 _ => phases.extend([
                     (0.0, window + rng.u64(..window / 8), some),
@@ -248,7 +255,8 @@ fn simulate(each_seed: impl AsyncFn(u64, Algorithm)) {
 fn no_delay_loss_or_crash_lifts_a_limit() {
     let (from_leases, refused) = (AtomicU64::new(0), AtomicU64::new(0));
     simulate(async |seed, algorithm| {
-        let mut fleet = Fleet::new(seed, algorithm, true);
+        // Lost replies leave charges behind, which would hide an excess of a few hits.
+        let mut fleet = Fleet::new(seed, algorithm, seed % 2 == 0);
         let requests = fleet.run(|_| u64::MAX).await;
         assert_promise(algorithm, fleet.limit(), &requests, seed);
         let at_once = requests.iter().filter(|it| it.counted_at.is_some() && it.answered_at == it.asked_at);
