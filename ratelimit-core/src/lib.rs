@@ -49,6 +49,8 @@ mod observe;
 #[cfg(feature = "engine")]
 mod ranges;
 #[cfg(feature = "engine")]
+mod records;
+#[cfg(feature = "engine")]
 mod rule;
 #[cfg(feature = "engine")]
 mod slots;

@@ -6,7 +6,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use super::Control;
-use crate::clock::Micros;
+use crate::{clock::Micros, records::Record};
 
 /// A date that is later than that of the version before, and a random number that breaks ties.
 type Stamp = (Micros, u32);
@@ -16,14 +16,6 @@ struct Stamped {
     stamp: Stamp,
     #[serde(flatten)]
     control: Control,
-}
-
-/// One version of a control, as a store keeps it.
-#[derive(Clone)]
-pub(crate) struct Version {
-    pub name: String,
-    pub value: String,
-    pub keep_for: Duration,
 }
 
 struct Entry {
@@ -42,12 +34,12 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     /// The control as a version after every known one, also if this instance's clock is behind.
-    pub(crate) fn next_version(&self, control: Control, date: Micros) -> Version {
+    pub(crate) fn next_version(&self, control: Control, date: Micros) -> Record {
         let (name, keep_for) = (control.name(), control.keep_for(date));
         let after = self.entries.get(&name).map_or(0, |entry| entry.stamp.0.saturating_add(1));
         let stamped = Stamped { stamp: (date.max(after), fastrand::u32(..)), control };
         // No control holds anything that JSON cannot.
-        Version { name, value: serde_json::to_string(&stamped).unwrap_or_default(), keep_for }
+        Record { name, value: serde_json::to_string(&stamped).unwrap_or_default(), keep_for }
     }
 
     /// Notes a version that the store has, and returns its control if it is news.
@@ -75,15 +67,15 @@ impl Ledger {
     }
 
     /// The versions to write back. They count as stored once they have been read again.
-    pub(crate) fn unstored(&mut self, date: Micros) -> Vec<Version> {
+    pub(crate) fn unstored(&mut self, date: Micros) -> Vec<Record> {
         if !self.may_have_unstored {
             return Vec::new();
         }
         let version = |(name, entry): (&String, &Entry)| {
             let keep_for = Duration::from_micros(entry.keep_until.saturating_sub(date));
-            Version { name: name.clone(), value: entry.value.clone(), keep_for }
+            Record { name: name.clone(), value: entry.value.clone(), keep_for }
         };
-        let unstored: Vec<Version> = self.entries.iter().filter(|(_, entry)| !entry.is_stored).map(version).collect();
+        let unstored: Vec<Record> = self.entries.iter().filter(|(_, entry)| !entry.is_stored).map(version).collect();
         self.may_have_unstored = !unstored.is_empty();
         unstored
     }

@@ -17,7 +17,7 @@ use arc_swap::ArcSwapOption;
 pub(crate) use control::Control;
 pub use control::KeyControl;
 use dashmap::DashMap;
-pub(crate) use ledger::{Ledger, Version};
+pub(crate) use ledger::Ledger;
 pub use overrides::{Override, Overrides};
 use parking_lot::Mutex;
 

@@ -251,7 +251,9 @@ impl LimiterBuilder {
             Some(_) => (Arc::new(Controls::new(clock.clone())), Arc::new(Tracker::new(clock.clone()))),
             None => memory.controls_and_tracker(),
         };
-        let join = |store| Fleet::join(store, &self.key_prefix, clock.clone(), (controls.clone(), tracker.clone()));
+        let join = |store| {
+            Fleet::join(store, &self.key_prefix, clock.clone(), (controls.clone(), tracker.clone()), self.is_tracking)
+        };
         let (hook, is_tracking) = (self.hook.clone(), self.is_tracking);
         Limiter(Arc::new(Inner {
             fleet: shared.clone().filter(|_| self.has_fleet_controls).map(join),

@@ -51,8 +51,8 @@ impl Limiter {
     /// If no rule has the name, the values do not fit its key, or the store does not take the control.
     pub async fn remove_key_override(&self, rule: &str, values: impl KeyValues) -> Result<(), OperationError> {
         let given = Given::new(values);
-        let rule = self.rule_for(rule, &given)?;
-        Ok(self.end_control(&rule, self.locate(&rule, &given)?.handle, Some(Override::new())).await?)
+        let (rule, located) = self.find(rule, &given)?;
+        Ok(self.end_control(&rule, located.handle, Some(Override::new())).await?)
     }
 
     /// The override that one key has now, if any.
@@ -62,8 +62,8 @@ impl Limiter {
     /// If no rule has the name, or the values do not fit its key.
     pub fn key_override(&self, rule: &str, values: impl KeyValues) -> Result<Option<Override>, ConfigError> {
         let given = Given::new(values);
-        let rule = self.rule_for(rule, &given)?;
-        Ok(self.0.controls.read_key(rule.set, self.locate(&rule, &given)?.handle, |_, own| own.copied()).flatten())
+        let (rule, located) = self.find(rule, &given)?;
+        Ok(self.0.controls.read_key(rule.set, located.handle, |_, own| own.copied()).flatten())
     }
 
     /// The blocks and overrides on a rule's keys, as this instance knows them. Those that end last come first.
@@ -160,9 +160,8 @@ impl Limiter {
         changes: Option<Override>,
         span: Duration,
     ) -> Result<(), OperationError> {
-        let rule = self.rule_for(name, &given)?;
+        let (rule, Located { handle, text, .. }) = self.find(name, &given)?;
         changes.unwrap_or_default().check(Some(&rule))?;
-        let Located { handle, text, .. } = self.locate(&rule, &given)?;
         let mut text = text.or_else(|| self.0.controls.text_of(rule.set, handle));
         if text.is_none() && !rule.key.may_be_secret() {
             let refused = self.most_refused(name, usize::MAX).await.unwrap_or_default();

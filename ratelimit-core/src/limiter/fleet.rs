@@ -15,7 +15,7 @@ use crate::{
     activity::{Report, Tracker},
     background,
     clock::Clock,
-    controls::{Control, Controls, Ledger, Version},
+    controls::{Control, Controls, Ledger},
     observe,
     store::{Book, Page, Record, Store, StoreError, StoreErrorKind},
 };
@@ -65,6 +65,7 @@ impl Fleet {
         prefix: &str,
         clock: Clock,
         (controls, tracker): (Arc<Controls>, Arc<Tracker>),
+        is_tracking: bool,
     ) -> Arc<Self> {
         let book = |name, is_transient| Book { name: format!("{prefix}:{name}"), is_transient };
         let (control_book, activity_book) = (book("controls", false), book("activity", true));
@@ -83,7 +84,9 @@ impl Fleet {
         });
         let (starting, started) = mpsc::channel();
         background::spawn(follow(Arc::downgrade(&fleet), Some(starting)));
-        background::spawn(report(Arc::downgrade(&fleet)));
+        if is_tracking {
+            background::spawn(report(Arc::downgrade(&fleet)));
+        }
         let _ = started.recv_timeout(LONGEST_START);
         fleet
     }
@@ -110,7 +113,7 @@ impl Fleet {
         }
         self.has_loaded.store(true, Relaxed);
         let unstored = self.ledger.lock().unstored(self.clock.date());
-        self.write_controls(unstored).await
+        self.write(&self.control_book, &unstored).await
     }
 
     /// Whether the store has ever given all its controls.
@@ -130,15 +133,10 @@ impl Fleet {
     pub(super) async fn publish(&self, controls: Vec<Control>) -> Result<(), StoreError> {
         self.catch_up().await?;
         let version = |control| self.ledger.lock().next_version(control, self.clock.date());
-        let versions: Vec<Version> = controls.into_iter().map(version).collect();
-        self.write_controls(versions.clone()).await?;
+        let versions: Vec<Record> = controls.into_iter().map(version).collect();
+        self.write(&self.control_book, &versions).await?;
         versions.into_iter().for_each(|version| self.take_in(version.value));
         Ok(())
-    }
-
-    async fn write_controls(&self, versions: Vec<Version>) -> Result<(), StoreError> {
-        let record = |Version { name, value, keep_for }| Record { name, value, keep_for };
-        self.write(&self.control_book, &versions.into_iter().map(record).collect::<Vec<_>>()).await
     }
 
     /// The other instances' reports.
@@ -224,7 +222,6 @@ async fn follow(fleet: Weak<Fleet>, mut starting: Option<mpsc::Sender<()>>) {
     }
 }
 
-/// Without `track_refusals` there is nothing to report, and the store is not called.
 async fn report(fleet: Weak<Fleet>) {
     let (mut was_refused, mut is_behind) = (false, false);
     while let Some(fleet) = fleet.upgrade() {

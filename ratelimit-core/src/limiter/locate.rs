@@ -34,16 +34,17 @@ impl Limiter {
         Ok(rules)
     }
 
-    /// The rule of this name whose key takes these values.
-    pub(super) fn rule_for(&self, name: &str, given: &Given<impl KeyValues>) -> Result<Rule, ConfigError> {
+    /// The rule of this name whose key takes these values, and the key under it.
+    pub(super) fn find(&self, name: &str, given: &Given<impl KeyValues>) -> Result<(Rule, Located), ConfigError> {
         let rules = self.rules_named(name)?;
-        let mut fitting = rules.iter().filter_map(|rule| Some((rule, self.locate(rule, given).ok()?.handle)));
+        let mut fitting = rules.iter().filter_map(|rule| Some((rule, self.locate(rule, given).ok()?)));
         match fitting.next() {
-            Some((_, first)) if fitting.any(|(_, other)| other != first) => {
+            Some((_, first)) if fitting.any(|(_, other)| other.handle != first.handle) => {
                 Err(invalid(name, "has keys that read these values as different counters; give each key its own name"))
             }
+            Some((rule, located)) => Ok((rule.clone(), located)),
             // If none takes them, the newest says why.
-            found => Ok(found.map_or(&rules[0], |(rule, _)| rule).clone()),
+            None => self.locate(&rules[0], given).map(|located| (rules[0].clone(), located)),
         }
     }
 

@@ -73,8 +73,7 @@ impl<V: KeyValues> Peek<'_, V> {
     }
 
     fn start(&self) -> Result<Pending<Result<Usage, StoreError>>, ConfigError> {
-        let rule = self.limiter.rule_for(self.name, &self.given)?;
-        let Located { mut claims, limit, steering, .. } = self.limiter.locate(&rule, &self.given)?;
+        let (rule, Located { mut claims, limit, steering, .. }) = self.limiter.find(self.name, &self.given)?;
         let (limiter, clock) = (self.limiter.clone(), self.limiter.0.memory.clock());
         let to_boundary = match &rule.set.period {
             Period::Calendar(boundaries) => Some(clock.date()).map(|date| boundaries.after(date) - date),
@@ -133,7 +132,7 @@ impl Limiter {
     /// As for [`peek`](Self::peek).
     pub async fn reset(&self, name: &str, values: impl KeyValues) -> Result<(), OperationError> {
         let (given, mut claims) = (Given::new(values), Claims::new());
-        let rule = self.rule_for(name, &given)?;
+        let (rule, _) = self.find(name, &given)?;
         // A store that has no controls, or refuses to give them, still has counters to empty.
         let has_no_controls =
             |error: &StoreError| matches!(error.kind(), StoreErrorKind::Unsupported | StoreErrorKind::Server);

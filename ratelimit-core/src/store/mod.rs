@@ -9,7 +9,6 @@ mod memory;
 mod postgres;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod pulse;
-mod records;
 #[cfg(feature = "redis")]
 mod redis;
 mod url;
@@ -22,7 +21,6 @@ pub(crate) use digest::{digest, recent_digest};
 pub use error::{StoreError, StoreErrorKind};
 pub use memory::MemoryStore;
 pub(crate) use memory::{CounterId, MemoryCharge};
-pub use records::{Book, Page, Record};
 pub(crate) use url::open;
 
 #[cfg(feature = "postgres")]
@@ -33,6 +31,7 @@ use crate::rule::CounterSet;
 pub use crate::{
     algorithm::{CorruptState, Receipt, Settlement, State, Terms, Verdict, charge_all},
     clock::Micros,
+    records::{Book, Page, Record},
 };
 
 pub(crate) const DEFAULT_PREFIX: &str = "ratelimit";
