@@ -7,7 +7,7 @@ use ratelimit_core::{Answer, Decision, Outcome, Pending, Permit, Refusal, Rule, 
 
 use crate::{
     Limiter, Meter, Rejection,
-    headers::{HeaderStyle, LimitHeaders},
+    headers::{self, HeaderStyle},
     outcome,
     routes::Routes,
     spare_permits::{self, BoxedPermit},
@@ -87,8 +87,8 @@ impl Admission {
             refusal.add_to(response);
         }
         let settling = self.settle(|| outcome::of_response(response));
-        if settling.is_none() {
-            self.headers().write(response.headers_mut());
+        if let (None, Some(permit)) = (&settling, &self.permit) {
+            headers::write(response.headers_mut(), self.style, permit.standings());
         }
         settling
     }
@@ -105,9 +105,10 @@ impl Admission {
             });
         }
         self.settle(|| if is_refusal { Outcome::Neither } else { outcome::of_status(status) }).or_else(|| {
-            let headers = self.headers();
+            let (style, standings): (_, Vec<_>) =
+                (self.style, self.permit.iter().flat_map(|it| it.standings()).collect());
             error.add_response_mapper(move |mut response| {
-                headers.write(response.headers_mut());
+                headers::write(response.headers_mut(), style, standings.iter().copied());
                 response
             });
             None
@@ -128,13 +129,6 @@ impl Admission {
     /// Moves what outlasts the response's head into its body. The response waits for what is returned.
     pub(crate) fn follow(&mut self, response: &mut HttpResponse, is_head: bool) -> Option<Pending<()>> {
         Tail::new(self.permit.take()?, self.meter.take()).follow(response, is_head)
-    }
-
-    #[inline(always)]
-    fn headers(&self) -> LimitHeaders {
-        let mut headers = LimitHeaders::new(self.style);
-        self.permit.iter().for_each(|permit| headers.extend(permit.standings()));
-        headers
     }
 
     /// Settles before the response leaves, so that the client's next request sees the result.

@@ -13,7 +13,7 @@ use actix_web::{
 use ratelimit_core::{Reason, Refusal};
 
 use crate::{
-    headers::{HeaderStyle, LimitHeaders, RefusalHeaders, whole_seconds},
+    headers::{HeaderStyle, RefusalHeaders, whole_seconds},
     surroundings,
 };
 
@@ -129,9 +129,8 @@ impl Rejection {
     }
 
     fn headers(&self) -> RefusalHeaders {
-        let mut limits = LimitHeaders::new(self.0.header_style);
-        limits.extend(self.0.refusal.standings().iter().copied());
-        RefusalHeaders { status: self.code(), retry_after: self.wait_over_layers().map(seconds), limits }
+        let (style, standings) = (self.0.header_style, self.0.refusal.standings().into());
+        RefusalHeaders { status: self.code(), retry_after: self.wait_over_layers().map(seconds), style, standings }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Leases on real stores. The simulation in the core has the faults.
 
 use std::{
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -9,12 +10,14 @@ use std::{
 };
 
 use actix_web::{App, HttpResponse, web};
+use futures_util::{FutureExt as _, future::join_all};
 use ratelimit_actix::{
-    Limiter, MemoryStore, OnError, PostgresStore, RateLimit, RedisStore, Rule, Store, rate_limit, rule,
+    FakeClock, Limiter, MemoryStore, OnError, PostgresStore, RateLimit, RedisStore, Rule, Store, rate_limit, rule,
     store::{Charge, Settlement, StoreError, Verdict, async_trait},
 };
 
 use crate::{
+    every_store::patient,
     harness::{
         postgres::Postgres,
         process::Server,
@@ -32,15 +35,16 @@ struct Counted {
     charges: Arc<AtomicUsize>,
     /// With `false`, it is a store whose own algorithms know no leases.
     grants_leases: bool,
+    /// The store's and its instances', unless they are on real ones.
+    clock: Option<FakeClock>,
 }
 
 #[async_trait]
 impl Store for Counted {
     async fn charge(&self, charges: &[Charge]) -> Result<Vec<Verdict>, StoreError> {
-        self.charges.fetch_add(1, SeqCst);
         let mut charges = charges.to_vec();
         charges.iter_mut().filter(|_| !self.grants_leases).for_each(|charge| charge.terms.lease_ms = 0);
-        self.store.charge(&charges).await
+        self.store.charge(&charges).await.inspect(|_| _ = self.charges.fetch_add(1, SeqCst))
     }
 
     async fn settle(&self, charge: &Charge, settlement: Settlement) -> Result<Verdict, StoreError> {
@@ -50,15 +54,27 @@ impl Store for Counted {
 
 impl Counted {
     fn new(store: impl Store) -> Self {
-        Self { store: Arc::new(store), charges: Arc::default(), grants_leases: true }
+        Self { store: Arc::new(store), charges: Arc::default(), grants_leases: true, clock: None }
     }
 
     fn instance(&self, has_leases: bool) -> Limiter {
-        let builder = Limiter::builder().store(self.clone()).local_store(MemoryStore::private(1000));
+        let local = self.clock.clone().map_or_else(|| MemoryStore::private(100), |it| MemoryStore::with_clock(100, it));
+        let builder = Limiter::builder().store(self.clone()).local_store(local).fleet_controls(false);
         builder.leases(has_leases).on_error(OnError::Closed).store_timeout(Duration::from_secs(20)).build().unwrap()
     }
 
-    /// The charges that the store has had since this was last asked.
+    /// Awaits a call that must wait for `holder`'s leases. Once it has asked about them, they lapse.
+    async fn outwait<T>(&self, holder: &Limiter, call: impl Future<Output = T>) -> T {
+        self.take_charges();
+        let lapse = async {
+            eventually("the call's question", async || self.charges.load(SeqCst) >= 2).await;
+            holder.return_leases().await;
+            self.clock.as_ref().unwrap().advance(Duration::from_millis(370));
+        };
+        tokio::join!(biased; call, lapse).0
+    }
+
+    /// The charges that the store has answered since this was last asked.
     fn take_charges(&self) -> usize {
         self.charges.swap(0, SeqCst)
     }
@@ -108,10 +124,11 @@ async fn exactly_max_requests_pass_on_postgres() {
     admits_exactly_max_over_three_instances(Counted::new(PostgresStore::from_url(&postgres.url()).unwrap())).await;
 }
 
+/// Its clock stands still, so no lease ends unless a test says so.
 fn on_redis() -> (Redis, Counted) {
-    let redis = Redis::start();
-    let store = Counted::new(RedisStore::from_url(&redis.url()).unwrap());
-    (redis, store)
+    let (redis, clock) = (Redis::start(), FakeClock::new());
+    let store = Counted::new(RedisStore::from_url(&redis.url()).unwrap().with_clock(clock.clone()));
+    (redis, Counted { clock: Some(clock), ..store })
 }
 
 #[actix_web::test]
@@ -122,7 +139,7 @@ async fn a_call_that_only_a_lease_keeps_out_waits_and_a_later_refusal_does_not()
     admit(&holder, &rule, 20).await;
     assert_eq!(used(&holder, &rule).await, 20);
     assert!((21..=1020).contains(&used(&other, &rule).await), "a lease holds up to a tenth");
-    assert_eq!(other.check(&rule, ()).cost(9980).await.unwrap().remaining(), Some(0));
+    assert_eq!(store.outwait(&holder, other.check(&rule, ()).cost(9980)).await.unwrap().remaining(), Some(0));
     store.take_charges();
     assert!(other.check(&rule, ()).await.is_err() && other.check(&rule, ()).await.is_err());
     assert_eq!(store.take_charges(), 2, "the refusal is asked about once, and then remembered");
@@ -134,7 +151,12 @@ async fn what_is_left_goes_back_when_a_lease_ends_or_its_instance_stops() {
     let (observer, rule) = (store.instance(true), rule!(name = "left", key = "all", max = 100_000, window = "1h"));
     let [idle, returning, dropped] = [(); 3].map(|()| store.instance(true));
     admit(&idle, &rule, 30).await;
-    eventually("the lease to go back", async || used(&observer, &rule).await == 30).await;
+    assert!(used(&observer, &rule).await > 30);
+    eventually("the lease to go back", async || {
+        store.clock.as_ref().unwrap().advance(Duration::from_millis(100));
+        used(&observer, &rule).await == 30
+    })
+    .await;
     admit(&returning, &rule, 30).await;
     returning.return_leases().await;
     assert_eq!(used(&observer, &rule).await, 60);
@@ -145,14 +167,14 @@ async fn what_is_left_goes_back_when_a_lease_ends_or_its_instance_stops() {
 
 #[actix_web::test]
 async fn a_leased_hit_can_be_refunded_adjusted_reset_and_blocked() {
-    let (redis, store) = on_redis();
-    let limiter = Limiter::builder().store_url(redis.url()).store_timeout(Duration::from_secs(20)).build().unwrap();
+    let redis = Redis::start();
+    let (limiter, observer) = (patient(&redis.url()), patient(&redis.url()));
     let rule = rule!(name = "settled", key = "all", max = 100_000, window = "1h");
     admit(&limiter, &rule, 30).await;
     limiter.check(&rule, ()).await.unwrap().refund().await.unwrap();
     limiter.check(&rule, ()).await.unwrap().adjust(70).await.unwrap();
     limiter.return_leases().await;
-    assert_eq!(used(&store.instance(false), &rule).await, 100);
+    assert_eq!(used(&observer, &rule).await, 100);
 
     admit(&limiter, &rule, 30).await;
     limiter.check(&rule, ()).await.unwrap().adjust(200_000).await.unwrap();
@@ -173,7 +195,11 @@ async fn a_lease_is_charged_nothing_for_a_call_that_another_rule_refuses() {
     let wide = rule!(name = "wide-of-two", key = "all", max = 100_000, window = "1h");
     let narrow = rule!(name = "narrow-of-two", key = "all", max = 1000, window = "1h");
     let mut admitted = 0;
-    for _ in 0..1100 {
+    for call in 0..1100 {
+        if call == 900 {
+            store.clock.as_ref().unwrap().advance(Duration::from_secs(1));
+            limiter.return_leases().await;
+        }
         admitted += u64::from(limiter.check(&wide, ()).and(&narrow, ()).await.is_ok());
     }
     limiter.return_leases().await;
@@ -191,7 +217,7 @@ async fn the_attribute_and_the_guard_lease_too_and_their_headers_count_down() {
     let guard = RateLimit::new([rule!(name = "leased-guard", key = "all", max = 90_000, window = "1h")]);
     let client = start(App::new().app_data(store.instance(true)).wrap(guard).route("/", web::to(handler))).await;
     assert_eq!(client.statuses(times(499, || get("/"))).await, [200; 499]);
-    assert!((44_500..=49_500).contains(&client.send(get("/")).await.limits().unwrap()[1]));
+    assert_eq!(client.send(get("/")).await.limits().unwrap()[1], 49_500);
     assert!(store.take_charges() < 100);
 }
 
@@ -224,4 +250,56 @@ async fn some_rules_keys_and_stores_take_no_lease() {
         assert_eq!(store.take_charges(), 40);
     }
     assert_eq!(used(&limiter, &rule).await, 80);
+}
+
+#[actix_web::test]
+async fn a_refusal_by_another_rule_does_not_make_one_by_leases_stick() {
+    let (_redis, store) = on_redis();
+    let (holder, other) = (store.instance(true), store.instance(true));
+    let global = rule!(name = "sticky-global", key = "all", max = 10_000, window = "1h");
+    let own = rule!(name = "sticky-own", key = "all", max = 1, window = "1h");
+    admit(&other, &own, 1).await;
+    admit(&holder, &global, 20).await;
+    assert!(other.check(&global, ()).cost(9980).and(&own, ()).await.is_err());
+    store.outwait(&holder, other.check(&global, ()).cost(9980)).await.unwrap();
+}
+
+#[actix_web::test]
+async fn a_lowered_max_is_not_refused_for_the_leases_of_the_earlier_one() {
+    let (_redis, store) = on_redis();
+    let (limiter, rule) = (store.instance(true), rule!(name = "lowered", key = "all", max = 100_000, window = "1h"));
+    admit(&limiter, &rule, 25).await;
+    assert_eq!(store.outwait(&limiter, limiter.check(&rule, ()).max(26)).await.unwrap().remaining(), Some(0));
+}
+
+#[actix_web::test]
+async fn calls_that_wait_for_leases_leave_other_counters_lines_free() {
+    let (_redis, store) = on_redis();
+    let (limiter, flooder) = (store.instance(true), rule!(name = "flooder", key = "all", max = 2000, window = "1h"));
+    // Its line has eight places, and it takes no lease.
+    let global = rule!(name = "beside-flooder", key = "all", max = 800, window = "1h", cost = 100, algorithm = "log");
+    admit(&limiter, &flooder, 20).await;
+    let mut flood = pin!(join_all((0..8).map(|_| limiter.check(&flooder, ()).cost(1980).and(&global, ()))));
+    assert!((&mut flood).now_or_never().is_none());
+    tokio::select! {
+        _ = flood => panic!("the flood did not wait"),
+        other = limiter.check(&global, ()) => drop(other.unwrap()),
+    }
+}
+
+#[actix_web::test]
+async fn a_lease_is_taken_while_its_slot_moves() {
+    let (cluster, rule) = (Cluster::start(), rule!(name = "moving", key = "all", max = 100_000, window = "1h"));
+    let store = Counted::new(RedisStore::from_url(&cluster.url()).unwrap());
+    let limiter = store.instance(true);
+    admit(&limiter, &rule, 1).await;
+    let from = cluster.0.iter().position(|node| node.run::<usize>("DBSIZE") == 1).unwrap();
+    let (from, to) = (&cluster.0[from], &cluster.0[(from + 1) % 3]);
+    let slot: u16 = from.run(&format!("CLUSTER KEYSLOT {}", from.run::<String>("RANDOMKEY")));
+    to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", from.run::<String>("CLUSTER MYID")));
+    from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", to.run::<String>("CLUSTER MYID")));
+    admit(&limiter, &rule, 99).await;
+    assert!(store.take_charges() < 50);
+    limiter.return_leases().await;
+    assert_eq!(used(&limiter, &rule).await, 100);
 }

@@ -18,6 +18,9 @@ const ESCAPED_IN_NAMES: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b',').add
 /// Adds each rule to both lists, unless an inner layer has listed it with less remaining. Names
 /// that differ only in letter case are one, since some clients read them so.
 pub(super) fn write(headers: &mut HeaderMap, standings: &[Standing]) {
+    if standings.is_empty() {
+        return;
+    }
     let [mut policies, mut states] = [POLICY, STATE].map(|name| {
         headers.get_all(name).flat_map(|line| Parser::new(line).parse::<List>()).flatten().collect::<List>()
     });

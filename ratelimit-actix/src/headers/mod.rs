@@ -19,6 +19,7 @@ use actix_web::{
     },
 };
 use ratelimit_core::{Outcome, Standing};
+use smallvec::SmallVec;
 
 /// Which headers tell a client about its allowance. Times are in seconds from now, unless a
 /// style says otherwise.
@@ -69,7 +70,7 @@ impl HeaderStyle {
 }
 
 /// The three numbers of one rule, as the headers give them.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Figures {
     limit: u64,
     remaining: u64,
@@ -84,48 +85,25 @@ impl Figures {
     }
 }
 
-/// The limit headers that one layer will write.
-#[derive(Default)]
-pub(crate) struct LimitHeaders {
-    style: HeaderStyle,
-    /// A limit of zero means that no rule shows.
-    closest: Figures,
-    /// Every rule, for the IETF style.
-    all: Vec<Standing>,
-}
-
-impl LimitHeaders {
-    pub(crate) fn new(style: HeaderStyle) -> Self {
-        Self { style, ..Self::default() }
+/// Writes one layer's limit headers.
+#[inline(always)]
+pub(crate) fn write(headers: &mut HeaderMap, style: HeaderStyle, standings: impl Iterator<Item = Standing>) {
+    if style == HeaderStyle::Ietf {
+        std::hint::cold_path();
+        return ietf::write(headers, &standings.collect::<Vec<_>>());
     }
-
-    #[inline(always)]
-    pub(crate) fn extend(&mut self, standings: impl Iterator<Item = Standing>) {
-        for it in standings {
-            let start = if self.style == HeaderStyle::XRateLimitUnixTime { unix_time() } else { Duration::ZERO };
-            let figures = Figures {
-                limit: it.limit(),
-                remaining: it.remaining(),
-                reset: whole_seconds(start + it.reset()).into(),
-            };
-            if self.style == HeaderStyle::Ietf {
-                self.all.push(it);
-            }
-            if self.closest.limit == 0 || figures.slack() < self.closest.slack() {
-                self.closest = figures;
-            }
+    let (mut closest, is_unix_time) = (None::<Figures>, style == HeaderStyle::XRateLimitUnixTime);
+    for it in standings {
+        let reset = if is_unix_time { unix_time_after(it.reset()) } else { it.reset_seconds() };
+        let figures = Figures { limit: it.limit(), remaining: it.remaining(), reset };
+        if closest.is_none_or(|closest| figures.slack() < closest.slack()) {
+            closest = Some(figures);
         }
     }
-
-    #[inline]
-    pub(crate) fn write(&self, headers: &mut HeaderMap) {
-        match self.style {
-            _ if self.closest.limit == 0 => {}
-            HeaderStyle::RateLimit => write_closest::<false>(headers, self.closest),
-            HeaderStyle::XRateLimit | HeaderStyle::XRateLimitUnixTime => write_closest::<true>(headers, self.closest),
-            HeaderStyle::Ietf => ietf::write(headers, &self.all),
-            HeaderStyle::None => {}
-        }
+    match (closest, style) {
+        (None, _) | (_, HeaderStyle::None) => {}
+        (Some(closest), HeaderStyle::RateLimit) => write_closest::<false>(headers, closest),
+        (Some(closest), _) => write_closest::<true>(headers, closest),
     }
 }
 
@@ -146,7 +124,8 @@ pub(crate) struct RefusalHeaders {
     /// The refusal's own status, by which a layer recognises its response.
     pub status: StatusCode,
     pub retry_after: Option<u32>,
-    pub limits: LimitHeaders,
+    pub style: HeaderStyle,
+    pub standings: SmallVec<[Standing; 1]>,
 }
 
 impl RefusalHeaders {
@@ -159,13 +138,14 @@ impl RefusalHeaders {
         if !headers.contains_key(CACHE_CONTROL) {
             headers.insert(CACHE_CONTROL, const { HeaderValue::from_static("no-store") });
         }
-        self.limits.write(headers);
+        write(headers, self.style, self.standings.iter().copied());
         response.extensions_mut().get_or_insert(Outcome::Neither);
     }
 }
 
-fn unix_time() -> Duration {
-    UNIX_EPOCH.elapsed().unwrap_or_default()
+#[cold]
+fn unix_time_after(span: Duration) -> u64 {
+    whole_seconds(UNIX_EPOCH.elapsed().unwrap_or_default() + span).into()
 }
 
 /// The span in seconds, rounded up.

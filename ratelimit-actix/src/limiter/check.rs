@@ -11,7 +11,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use ratelimit_core::{Amount, KeyValues, Permit, Rule, Span};
 
 use super::Limiter;
-use crate::{headers::LimitHeaders, rejection::Rejection};
+use crate::{headers, rejection::Rejection};
 
 impl Limiter {
     /// Charges a rule from code: a GraphQL resolver, a websocket message or a job. Awaited, it gives
@@ -41,9 +41,7 @@ impl Limiter {
 
     /// Puts a direct call's figures in a response's limit headers, as a guard would put its own.
     pub fn add_headers<B>(&self, permit: &Permit<'_>, response: &mut HttpResponse<B>) {
-        let mut headers = LimitHeaders::new(self.header_style());
-        headers.extend(permit.standings());
-        headers.write(response.headers_mut());
+        headers::write(response.headers_mut(), self.header_style(), permit.standings());
     }
 }
 

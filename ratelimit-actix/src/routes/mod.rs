@@ -85,7 +85,7 @@ impl Node {
             };
         }
         let rest = if is_plain { Rest::Nothing } else { compile(pattern, route.is_prefix) };
-        let is_catch_all = ["}*", ".*", ".+"].iter().any(|wildcard| pattern.contains(wildcard));
+        let is_catch_all = route.is_prefix || ["}*", ".*", ".+"].iter().any(|wildcard| pattern.contains(wildcard));
         node.routes.push(Route {
             order,
             name: route.name.clone(),
@@ -127,15 +127,27 @@ fn compile(pattern: &str, is_prefix: bool) -> Rest {
 
 #[cfg(test)]
 mod tests {
-    use actix_web::{App, HttpResponse, dev::Service as _, test, web};
+    use actix_web::{
+        App, HttpResponse,
+        dev::{AppService, HttpServiceFactory, Service as _, ServiceRequest, fn_service},
+        test, web,
+    };
 
     use super::*;
+
+    /// It registers a prefix, as a folder of files does.
+    struct Files(&'static str);
+
+    impl HttpServiceFactory for Files {
+        fn register(self, config: &mut AppService) {
+            let serve = fn_service(async |request: ServiceRequest| Ok(request.into_response(HttpResponse::Ok())));
+            config.register_service(ResourceDef::root_prefix(self.0), None, serve, None);
+        }
+    }
 
     #[actix_web::test]
     async fn the_tree_finds_the_pattern_that_actix_does() {
         let resource = |pattern| web::resource(pattern).to(HttpResponse::Ok);
-        let files = web::service("/files")
-            .finish(async |request: actix_web::dev::ServiceRequest| Ok(request.into_response(HttpResponse::Ok())));
         let app = App::new()
             .service(
                 ["/", "/a", "/a/", "/a/b/{x}", "/a/{x}", r"/n/{x:\d{2}}", "/n/{x}.json", "/t/{x}*"]
@@ -146,7 +158,7 @@ mod tests {
             .service(web::resource(["/one", "/two/{x}"]).name("named").to(HttpResponse::Ok))
             .service(web::scope("/s/{x}").service(resource("")).service(resource("/b/{x}")).service(resource("a")))
             .service(web::scope("/deep").service(web::scope("/b").service(resource("/{rest:.*}"))))
-            .service((files, resource("/é/{x}")))
+            .service((resource("/é/{x}"), resource("/files/{x}"), Files("/files")))
             .wrap_fn({
                 let routes = std::rc::Rc::new(Routes::default());
                 move |request, service| {

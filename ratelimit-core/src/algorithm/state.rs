@@ -155,7 +155,7 @@ impl State {
 
     #[inline(always)]
     fn record(&mut self, terms: &Terms, now: Micros, generation: impl FnOnce() -> u32) -> Receipt {
-        if self.count() == 0 {
+        if self.is_empty() {
             self.generation = terms.identity(generation());
         }
         self.add(terms, terms.cost, now);
@@ -172,11 +172,14 @@ impl State {
     pub(super) fn add(&mut self, terms: &Terms, weight: u64, now: Micros) {
         match terms.algorithm {
             _ if weight == 0 => {}
-            _ if self.count() == 0 => self.at = terms.latest_start(now).min(now),
+            _ if self.is_empty() => self.at = terms.latest_start(now).min(now),
             Algorithm::Sliding | Algorithm::Log => self.advance_newest(terms, now),
             Algorithm::Fixed | Algorithm::Bucket => {}
         }
-        self.set_count(self.count() + weight);
+        match self.count_low.get().checked_add(weight.try_into().unwrap_or(u32::MAX)) {
+            Some(sum) => self.count_low = NO_COUNT | sum,
+            None => self.set_count(self.count() + weight),
+        }
     }
 
     pub(super) fn report(&self, terms: &Terms, now: Micros) -> Verdict {
@@ -257,6 +260,11 @@ impl State {
         self.count() + self.extra.as_ref().map_or(0, |extra| extra.older.weight())
     }
 
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.count_low == NO_COUNT && self.count() == 0
+    }
+
     /// The weight of the newest hits, or the tokens that a bucket lacks.
     #[inline]
     pub(super) fn count(&self) -> u64 {
@@ -279,6 +287,7 @@ impl State {
 
     #[inline]
     pub(super) fn extra(&mut self) -> &mut Extra {
+        #[cold]
         #[inline(never)]
         fn allocate() -> Box<Extra> {
             Box::default()

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     activity::Tracker,
-    clock::FakeClock,
+    clock::{Clock, FakeClock},
     controls::{Controls, Overrides},
     grammar::{ConfigError, OnError, bail},
     ranges::AddressRanges,
@@ -33,7 +33,7 @@ pub struct LimiterBuilder {
     allowed: Vec<String>,
     overrides: Overrides,
     is_enabled: bool,
-    has_leases: bool,
+    has_leases: Option<bool>,
     has_fleet_controls: bool,
     is_tracking: bool,
     hook: Option<Arc<Hook>>,
@@ -60,7 +60,7 @@ impl Default for LimiterBuilder {
             allowed: Vec::new(),
             overrides: Overrides::new(),
             is_enabled: true,
-            has_leases: true,
+            has_leases: None,
             has_fleet_controls: true,
             is_tracking: false,
             hook: None,
@@ -138,7 +138,7 @@ impl LimiterBuilder {
     /// With `false`, every admission asks the shared store. By default, an instance charges a busy
     /// counter a little ahead, and admits from that. Give all instances the same setting.
     pub fn leases(self, has_leases: bool) -> Self {
-        Self { has_leases, ..self }
+        Self { has_leases: Some(has_leases), ..self }
     }
 
     /// With `false`, the limiter neither reads nor writes operators' controls in a shared store, which
@@ -236,6 +236,8 @@ impl LimiterBuilder {
     }
 
     fn assemble(&self, memory: MemoryStore, shared: Option<Arc<dyn Store>>, allowed: AddressRanges) -> Limiter {
+        // A call that waited for leases would hang a test whose clock stands still.
+        let has_leases = self.has_leases.unwrap_or(!matches!(memory.clock(), Clock::Fake(_)));
         let guard = |store| {
             Arc::new(Shared::new(
                 store,
@@ -243,7 +245,7 @@ impl LimiterBuilder {
                 self.store_timeout,
                 memory.clone(),
                 self.on_error,
-                self.has_leases,
+                has_leases,
             ))
         };
         let clock = memory.clock();

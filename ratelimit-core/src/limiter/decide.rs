@@ -1,6 +1,6 @@
 //! The one way from rules to a permit or a refusal: resolve, charge, conclude.
 
-use std::{mem, time::Duration};
+use std::{hint::cold_path, mem, time::Duration};
 
 use super::{
     Answer, Limiter,
@@ -50,6 +50,7 @@ impl Permit<'_> {
         for (rule, subject) in rules {
             let before = claims.len();
             if let Err(obstacle) = limiter.resolve(rule, &subject, claims, &mut keys) {
+                cold_path();
                 claims.truncate(before);
                 if let Some(refusal) = limiter.conclude_obstacle(rule, obstacle, &keys) {
                     claims.truncate(earlier);
@@ -57,8 +58,11 @@ impl Permit<'_> {
                 }
             }
         }
-        let answer = limiter.charge(&mut claims[earlier..], &mut keys);
+        let added = &mut claims[earlier..];
+        self.may_be_open |= added.iter().any(Claim::is_open);
+        let answer = limiter.charge(added, &mut keys);
         if !matches!(answer, Answer::Ready(Ok(()))) {
+            cold_path();
             claims.truncate(earlier);
         }
         answer
@@ -79,6 +83,7 @@ impl Limiter {
         Answer::Ready(self.conclude(claims, keys))
     }
 
+    #[cold]
     #[inline(never)]
     fn charge_shared(&self, mut claims: Claims, keys: SeenKeys) -> Deciding {
         if self.recall_refusals(&mut claims) {
@@ -109,6 +114,7 @@ impl Limiter {
         Ok(())
     }
 
+    #[cold]
     #[inline(never)]
     fn conclude_misfits(&self, claims: &[Claim], keys: &SeenKeys) -> Result<(), Refusal> {
         let mut last_logged = None;

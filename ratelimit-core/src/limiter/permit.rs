@@ -21,6 +21,8 @@ const RENEWAL_INTERVAL: Duration = Duration::from_micros(LEAST_HOLD / 4);
 pub struct Permit<'l> {
     pub(super) limiter: Cow<'l, Limiter>,
     pub(super) claims: Claims,
+    /// False only if no claim is open, which an adapter asks several times for each request.
+    pub(super) may_be_open: bool,
     pub(super) extra: Option<Box<Extra>>,
 }
 
@@ -40,7 +42,7 @@ impl Limiter {
     /// A permit for nothing yet, to which an adapter adds hits with [`Permit::decide`].
     #[inline(always)]
     pub fn empty_permit(&self) -> Permit<'_> {
-        Permit { limiter: Cow::Borrowed(self), claims: Claims::new(), extra: None }
+        Permit { limiter: Cow::Borrowed(self), claims: Claims::new(), may_be_open: false, extra: None }
     }
 }
 
@@ -64,7 +66,7 @@ impl Permit<'static> {
                 }
             }
         }
-        Self { limiter: Cow::Owned(limiter), claims, extra }
+        Self { limiter: Cow::Owned(limiter), claims, may_be_open: true, extra }
     }
 }
 
@@ -95,7 +97,7 @@ impl Permit<'_> {
     /// Whether it awaits an outcome or holds a slot.
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.claims.iter().any(Claim::is_open)
+        self.may_be_open && self.claims.iter().any(Claim::is_open)
     }
 
     /// The limiter that gave it.
@@ -117,6 +119,7 @@ impl Permit<'_> {
     pub fn join(&mut self, mut other: Permit<'_>) {
         assert!(other.is_from(&self.limiter), "only permits of one limiter can be joined");
         self.claims.append(&mut other.claims);
+        self.may_be_open |= other.may_be_open;
         if let Some(mut other) = other.extra.take() {
             let extra = self.extra.get_or_insert_default();
             extra.renewals.append(&mut other.renewals);
@@ -127,7 +130,7 @@ impl Permit<'_> {
     /// A permit that no longer borrows the limiter, to move into another task or a stream.
     pub fn into_owned(mut self) -> Permit<'static> {
         let limiter = Cow::Owned(Limiter::clone(&self.limiter));
-        Permit { limiter, claims: mem::take(&mut self.claims), extra: self.extra.take() }
+        Permit { limiter, claims: mem::take(&mut self.claims), may_be_open: self.may_be_open, extra: self.extra.take() }
     }
 
     /// Does what dropping it would, but its costs can still be adjusted.
@@ -144,9 +147,11 @@ impl Permit<'_> {
     pub fn clear(&mut self) {
         self.close();
         self.claims.clear();
+        self.may_be_open = false;
     }
 
     /// Closes the claims of work that was cancelled, panicked or just ended. It does not wait.
+    #[cold]
     #[inline(never)]
     fn abandon(&mut self) {
         let settling = self.start(|claim| claim.release().or_else(|| claim.settlement(super::Outcome::Unknown)));

@@ -33,6 +33,7 @@ pub(super) fn read_key<S: Subject>(key: &mut Key, rule: &Rule, subject: &S) -> R
     Ok(missing)
 }
 
+#[cold]
 #[inline(never)]
 fn read_computed_key<S: Subject>(key: &mut Key, rule: &Rule, subject: &S) -> Result<u16, ConfigError> {
     let (placeholder, mut count, mut result) = (&rule.key.placeholders()[0], 0, Ok(()));

@@ -153,6 +153,7 @@ impl Limiter {
     }
 
     /// Gives a slot its hold, or the claim the end of its period.
+    #[cold]
     #[inline(never)]
     pub(super) fn apply_period(&self, rule: &Rule, subject: &impl Subject, claim: &mut Claim) -> Result<(), Obstacle> {
         let (clock, is_shared) = (self.0.memory.clock(), self.0.shared.is_some());
@@ -182,6 +183,7 @@ impl Limiter {
 
     /// Gives the last claim its spelling, if a success may clear it. Where format 1 named its counter
     /// otherwise, a second claim follows on that one: its counts still apply, and older instances charge it.
+    #[cold]
     #[inline(never)]
     pub(super) fn complete_claim(
         &self,

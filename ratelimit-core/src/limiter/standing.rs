@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::claim::Claim;
 use crate::{
-    clock::Micros,
+    clock::{Micros, SECOND},
     rule::{CounterSet, Shown},
 };
 
@@ -69,5 +69,11 @@ impl Standing {
     #[inline]
     pub fn reset(&self) -> Duration {
         Duration::from_micros(self.reset)
+    }
+
+    /// The same in seconds, rounded up, as a header gives it.
+    #[inline]
+    pub fn reset_seconds(&self) -> u64 {
+        self.reset.div_ceil(SECOND)
     }
 }

@@ -56,6 +56,7 @@ impl Limiter {
     }
 
     /// Puts what was changed for the whole rule in `place`. Moving it there would cost every request a copy.
+    #[cold]
     #[inline(never)]
     pub(super) fn steer_rule<'a>(&self, rule: &Rule, place: &'a mut Option<Steering>) -> &'a mut Steering {
         let (controls, steering) = (self.0.controls.of(rule.set), place.insert(Steering::NONE));
@@ -67,6 +68,7 @@ impl Limiter {
     }
 
     /// Adds the key's own controls to the rule's.
+    #[cold]
     #[inline(never)]
     pub(super) fn steer_key(&self, rule: &Rule, handle: KeyHandle, steering: &mut Steering) {
         self.0.controls.read_key(rule.set, handle, |blocked_for, own| {

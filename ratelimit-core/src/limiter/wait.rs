@@ -40,6 +40,7 @@ impl Claim {
 }
 
 impl Limiter {
+    #[cold]
     #[inline(never)]
     pub(super) fn charge_or_wait(&self, claims: &mut [Claim], keys: SeenKeys) -> Deciding {
         let (memory, has_block) = (&self.0.memory, claims.iter().any(|claim| claim.terms.block > 0));

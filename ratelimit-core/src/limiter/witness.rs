@@ -87,6 +87,7 @@ struct SeenKey {
 }
 
 impl SeenKeys {
+    #[cold]
     #[inline(never)]
     pub(super) fn add(&mut self, rule: &Rule, key: &Key, counter: CounterId, handle: KeyHandle) {
         self.0.get_or_insert_default().push(SeenKey {
@@ -112,6 +113,7 @@ impl Limiter {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn tell_of_claim(&self, claim @ Claim { counter, .. }: &Claim, keys: &SeenKeys) {
         let ruling = match (claim.verdict.fits, claim.terms.shadow) {

@@ -99,6 +99,7 @@ impl Setting {
         if let Self::Fixed(amount) = self { Some(*amount) } else { self.compute(request) }
     }
 
+    #[cold]
     #[inline(never)]
     fn compute(&self, request: &dyn Any) -> Option<i64> {
         match self {

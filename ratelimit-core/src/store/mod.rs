@@ -1,5 +1,6 @@
 //! Where counters live, and what it takes to write another such place.
 
+mod charge;
 mod digest;
 mod error;
 #[cfg(any(feature = "redis", feature = "postgres"))]
@@ -13,10 +14,11 @@ mod pulse;
 mod redis;
 mod url;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 pub use async_trait::async_trait;
-use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
+pub use charge::Charge;
+pub(crate) use charge::{SHARE_MASK, SHARES};
 pub(crate) use digest::{digest, recent_digest};
 pub use error::{StoreError, StoreErrorKind};
 pub use memory::MemoryStore;
@@ -27,7 +29,6 @@ pub(crate) use url::open;
 pub use self::postgres::PostgresStore;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
-use crate::rule::CounterSet;
 pub use crate::{
     algorithm::{CorruptState, Receipt, Settlement, State, Terms, Verdict, charge_all},
     clock::Micros,
@@ -119,44 +120,5 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn as_memory(&self) -> Option<&MemoryStore> {
         (**self).as_memory()
-    }
-}
-
-/// One counter, and what is asked of it.
-#[derive(Clone, Debug)]
-pub struct Charge {
-    /// What is asked.
-    pub terms: Terms,
-    pub(crate) set: &'static CounterSet,
-    pub(crate) prefix: &'static str,
-    pub(crate) digest: u128,
-    /// The limiter's `store_timeout`, by which the built-in stores pace their connections.
-    #[cfg_attr(not(any(feature = "redis", feature = "postgres")), allow(dead_code))]
-    pub(crate) timeout: Duration,
-}
-
-impl Charge {
-    /// The counter's stored key: `<prefix>:v1:<22 characters of base64url>`.
-    pub fn key(&self) -> String {
-        let mut key = String::with_capacity(self.prefix.len() + 26);
-        self.write_key(&mut key);
-        key
-    }
-
-    /// Where the counter is while its numbers pass 32 bits. The braces keep it in the same slot of a cluster.
-    #[cfg(any(feature = "redis", feature = "postgres"))]
-    pub(crate) fn wide_key(&self) -> String {
-        format!("{}:v2:{{{}}}", self.prefix, self.key())
-    }
-
-    /// If an override has changed the window, the longer of the two. A store keeps the counter for
-    /// that one, and renews its expiry at every call, so that no change of the window loses a count.
-    pub fn overridden_window(&self) -> Option<Micros> {
-        (self.terms.window != self.set.window).then(|| self.terms.window.max(self.set.window))
-    }
-
-    pub(crate) fn write_key(&self, key: &mut String) {
-        key.extend([self.prefix, ":v1:"]);
-        URL_SAFE_NO_PAD.encode_string(self.digest.to_be_bytes(), key);
     }
 }

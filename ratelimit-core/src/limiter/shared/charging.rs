@@ -73,11 +73,10 @@ impl Charging {
         };
         if !is_leased {
             self.charge(&mut []).await?;
-            if self.shared.leases.is_some() && self.claims.iter().any(Claim::refuses) {
-                asked_at = Box::pin(self.outwait_leases(asked_at)).await;
-            }
         }
-        self.shared.refusals.remember(&self.claims, asked_at);
+        if self.claims.iter().any(Claim::refuses) {
+            Box::pin(self.conclude_refusal(asked_at)).await;
+        }
         // The turn ends last, so that the calls behind it find what this one has learned.
         self.turn = None;
         Ok(())
@@ -127,11 +126,12 @@ impl Charging {
         Ok(true)
     }
 
-    /// Holds a call that only leases keep out until they have lapsed. Returns when its verdicts were asked for.
-    async fn outwait_leases(&mut self, mut asked_at: Micros) -> Micros {
-        let (clock, mut lapse_at) = (self.shared.memory.clock().clone(), 0);
+    /// Holds a call that only leases keep out until they have lapsed. Any other refusal is remembered.
+    async fn conclude_refusal(&mut self, mut asked_at: Micros) {
+        let (clock, has_leases) = (self.shared.memory.clock().clone(), self.shared.leases.is_some());
+        let (mut answered, mut lapse_at) = (Vec::new(), 0);
         for _ in 0..MOST_QUESTIONS {
-            let Some(mut questions) = leases::may_be_kept_out(&self.claims) else { break };
+            let Some(mut questions) = leases::questions(&self.claims).filter(|_| has_leases) else { break };
             clock.sleep_until(lapse_at).await;
             let asked_again_at = clock.now();
             // The store has refused the call once, so an outage does not admit it.
@@ -139,11 +139,17 @@ impl Charging {
                 self.abandon();
                 break;
             }
-            asked_at = asked_again_at;
-            let Some(wait) = leases::time_to_lapse(&self.claims, &questions) else { break };
+            (asked_at, answered) = (asked_again_at, questions);
+            let refusing = || self.claims.iter().filter(|claim| claim.refuses());
+            let longest = |longest: Micros, claim| Some(longest.max(leases::time_to_lapse(claim, &answered)?));
+            let Some(wait) = refusing().try_fold(0, longest) else { break };
+            if let Some(turn) = self.turn.as_mut().filter(|_| wait > 0) {
+                turn.keep_only(|digest| refusing().any(|claim| claim.digest == digest));
+            }
             lapse_at = clock.now() + wait;
         }
-        asked_at
+        let is_sure = |claim: &Claim| !has_leases || leases::time_to_lapse(claim, &answered).is_none();
+        self.shared.refusals.remember(&self.claims, asked_at, is_sure);
     }
 
     async fn send(&mut self, charges: SmallVec<[Charge; 1]>) -> Result<Vec<Verdict>, Failure> {

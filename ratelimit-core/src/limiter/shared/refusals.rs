@@ -51,12 +51,12 @@ impl Refusals {
         claim.is_remote
     }
 
-    pub(super) fn remember(&self, claims: &[Claim], asked_at: Micros) {
+    pub(super) fn remember(&self, claims: &[Claim], asked_at: Micros, is_sure: impl Fn(&Claim) -> bool) {
         for claim @ &Claim { digest: counter, terms, verdict, .. } in claims {
             // A counter charged twice in one batch may have had room for either charge alone.
             let is_alone = || claims.iter().filter(|other| other.digest == counter).count() == 1;
             let fresh_until = asked_at + if claim.may_fit_any_moment() { 0 } else { verdict.wait.min(LONGEST) };
-            if verdict.fits || terms.shadow || !is_alone() {
+            if verdict.fits || terms.shadow || !is_alone() || !is_sure(claim) {
                 continue;
             }
             let (mut set, now) = (self.set(counter).lock(), self.clock.now());

@@ -90,6 +90,14 @@ impl Turn {
         }
     }
 
+    /// Frees the call's place in the store, and those in the lines of other counters than these.
+    pub(super) fn keep_only(&mut self, is_kept: impl Fn(u128) -> bool) {
+        let (kept, freed) = self.lines.drain(..).partition::<SmallVec<_>, _>(|(digest, _)| is_kept(*digest));
+        let taken = self.taken - kept.len();
+        (self.taken, self.lines) = (kept.len(), kept);
+        drop(Self { turns: self.turns.clone(), lines: freed, taken, is_waiting: false });
+    }
+
     fn queue(&self, position: usize) -> Option<&Semaphore> {
         let store = (position == self.lines.len()).then_some(&self.turns.store);
         self.lines.get(position).map(|(_, line)| &line.free).or(store)

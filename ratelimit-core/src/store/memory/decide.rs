@@ -66,6 +66,7 @@ impl MemoryStore {
     }
 
     /// Decides on the counter's state, and adds the counter if that gives it its first hit.
+    #[cold]
     #[inline(never)]
     fn update(
         &self,

@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 
 use super::{
     access::{Access, Address},
-    failure::Failure,
+    failure::{Failure, is_split},
     link::Role,
     node::Node,
     slots::{Owners, known_host},
@@ -79,6 +79,17 @@ impl Cluster {
     /// Counters in different slots cannot be charged in one step: all are charged at once, and
     /// if one refuses or fails, the others are refunded.
     pub(super) async fn charge(self: &Arc<Self>, charges: &[Charge]) -> Result<Vec<Verdict>, StoreError> {
+        if charges.iter().all(|charge| charge.main_digest() == charges[0].main_digest()) {
+            match self.call(charges, None).await {
+                // A counter and its leases are on two nodes while their slot moves.
+                Err(error) if is_split(&error) && charges.iter().any(|it| it.digest != charges[0].digest) => {}
+                result => return result,
+            }
+        }
+        Box::pin(self.charge_apart(charges)).await
+    }
+
+    async fn charge_apart(self: &Arc<Self>, charges: &[Charge]) -> Result<Vec<Verdict>, StoreError> {
         let mut groups: Vec<Vec<Charge>> = Vec::new();
         let place = |charge: &Charge| {
             let group = groups.iter().position(|group| group[0].digest == charge.digest).unwrap_or_else(|| {
@@ -89,9 +100,6 @@ impl Cluster {
             (group, groups[group].len() - 1)
         };
         let places: Vec<_> = charges.iter().map(place).collect();
-        if groups.len() == 1 {
-            return self.call(charges, None).await;
-        }
         let recorded = Recorded { cluster: self, hits: Default::default() };
         let mut all = pin!(join_all(groups.iter().map(|group| recorded.charge(group))));
         let Ok(results) = tokio::time::timeout(patience(charges[0].timeout), &mut all).await else {

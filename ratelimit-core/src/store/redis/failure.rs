@@ -57,3 +57,8 @@ pub(super) fn failed_to(context: &str, error: RedisError) -> StoreError {
     let kind = if is_answer { StoreErrorKind::Server } else { StoreErrorKind::Connection };
     StoreError::caused_by(context, &error).with_kind(kind).with_source(error)
 }
+
+/// Whether nothing ran because only some of the call's keys have moved to another node.
+pub(super) fn is_split(error: &StoreError) -> bool {
+    std::error::Error::source(error).and_then(|it| it.downcast_ref::<RedisError>()?.code()) == Some("TRYAGAIN")
+}

@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicBool;
 
 use hashbrown::HashTable;
 use parking_lot::Mutex;
-pub(super) use share::{may_be_kept_out, time_to_lapse};
+pub(super) use share::{questions, time_to_lapse};
 use tokio::sync::{Notify, futures::Notified};
 
 use self::demand::Demand;
@@ -23,6 +23,7 @@ use crate::{
     clock::{Clock, Micros},
 };
 
+/// The window of [`SHARES`](crate::store::SHARES) must outlast this.
 const LIFE_MS: u16 = 250;
 const LIFE: Micros = LIFE_MS as Micros * 1000;
 

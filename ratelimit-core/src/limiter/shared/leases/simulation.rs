@@ -115,6 +115,7 @@ impl Fleet {
             .local_store(MemoryStore::with_clock(100, self.clock.clone()))
             .on_error(OnError::Closed)
             .store_timeout(Duration::from_secs(60))
+            .leases(true)
             .fleet_controls(false)
             .build()
             .unwrap();
