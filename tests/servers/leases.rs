@@ -33,6 +33,7 @@ use crate::{
 struct Counted {
     store: Arc<dyn Store>,
     charges: Arc<AtomicUsize>,
+    settlements: Arc<AtomicUsize>,
     /// With `false`, it is a store whose own algorithms know no leases.
     grants_leases: bool,
     /// The store's and its instances', unless they are on real ones.
@@ -48,13 +49,20 @@ impl Store for Counted {
     }
 
     async fn settle(&self, charge: &Charge, settlement: Settlement) -> Result<Verdict, StoreError> {
+        self.settlements.fetch_add(1, SeqCst);
         self.store.settle(charge, settlement).await
     }
 }
 
 impl Counted {
     fn new(store: impl Store) -> Self {
-        Self { store: Arc::new(store), charges: Arc::default(), grants_leases: true, clock: None }
+        Self {
+            store: Arc::new(store),
+            charges: Arc::default(),
+            settlements: Arc::default(),
+            grants_leases: true,
+            clock: None,
+        }
     }
 
     fn instance(&self, has_leases: bool) -> Limiter {
@@ -302,4 +310,41 @@ async fn a_lease_is_taken_while_its_slot_moves() {
     assert!(store.take_charges() < 50);
     limiter.return_leases().await;
     assert_eq!(used(&limiter, &rule).await, 100);
+}
+
+#[actix_web::test]
+async fn a_refusal_does_not_wait_for_the_leases_of_instances_that_saw_the_counter_fill() {
+    let (_redis, store) = on_redis();
+    let instances = [store.instance(true), store.instance(true)];
+    let rule = rule!(name = "saw-it-fill", key = "all", max = 400, window = "1h");
+    for count in [20, 160] {
+        for instance in &instances {
+            admit(instance, &rule, count).await;
+        }
+    }
+    admit(&instances[0], &rule, 10).await;
+    for instance in &instances {
+        instance.return_leases().await;
+    }
+    admit(&instances[1], &rule, 30).await;
+    // The clock stands still, so a call that waited would never end.
+    let refused = tokio::time::timeout(Duration::from_secs(20), instances[1].check(&rule, ())).await;
+    assert!(refused.unwrap().is_err());
+}
+
+#[actix_web::test]
+async fn leases_add_no_calls_at_any_steady_pace() {
+    for (window, per_second) in [1, 4, 60].into_iter().flat_map(|window| [3, 5, 9, 20, 40, 70].map(|it| (window, it))) {
+        let clock = FakeClock::new();
+        let store = Counted { clock: Some(clock.clone()), ..Counted::new(MemoryStore::with_clock(10, clock.clone())) };
+        let rule = Rule::builder(format!("steady-{window}")).key("all").max(100_000);
+        let (limiter, rule) = (store.instance(true), rule.window(Duration::from_secs(window)).build().unwrap());
+        for _ in 0..200 {
+            admit(&limiter, &rule, 1).await;
+            clock.advance(Duration::from_secs(1) / per_second);
+        }
+        limiter.return_leases().await;
+        let calls = store.take_charges() + store.settlements.load(SeqCst);
+        assert!(calls <= 202, "{calls} calls for 200 requests, at {per_second} a second in {window} s");
+    }
 }

@@ -17,6 +17,12 @@ impl Terms {
         }
     }
 
+    /// How long one lasts on average, if it begins at any moment of a cell or a window.
+    pub(crate) fn usual_lease(&self, life: Micros) -> Micros {
+        let (longest, cut_every) = (self.longest_lease(life), self.longest_lease(Micros::MAX));
+        longest - longest * longest / (2 * cut_every).max(1)
+    }
+
     /// The time under which a charge at `now` is recorded.
     #[inline]
     pub(super) fn hit_time(&self, now: Micros) -> Micros {

@@ -21,8 +21,11 @@ use crate::{
 
 type Verdicts = Pending<Result<Vec<Verdict>, StoreError>>;
 
-/// A refusal is asked about once, and again when the leases have lapsed. A window that turned meanwhile may have new ones.
-const MOST_QUESTIONS: usize = 3;
+/// Leases may go back early, so a call that waits for them asks again after this long, and then after twice as long.
+const FIRST_PAUSE: Micros = 25_000;
+
+/// Five questions outlast the leases that are out. A window that turned meanwhile may have new ones.
+const MOST_QUESTIONS: u32 = 6;
 
 /// Claims on their way to the store. If this is dropped before the answer, what the store turns
 /// out to have charged goes back.
@@ -117,10 +120,14 @@ impl Charging {
         let Some(leases) = self.shared.leases.as_ref().filter(|_| verdicts.iter().all(|verdict| verdict.fits)) else {
             return Ok(false);
         };
-        for ((claim, planned), verdict) in self.claims.iter_mut().zip(planned).zip(verdicts) {
+        let mut shares = verdicts[self.claims.len()..].iter();
+        for ((claim, planned), &verdict) in self.claims.iter_mut().zip(planned).zip(&verdicts) {
             self.shared.note_verdict(claim, &verdict);
             let granted = Claim { verdict, is_remote: true, ..*planned };
             (claim.verdict, claim.is_remote) = (leases.keep(claim, &granted, asked_at), true);
+            if planned.terms.lease_ms > 0 {
+                leases.note_share(claim, planned.terms.cost, shares.next().and_then(|share| share.receipt));
+            }
         }
         self.shared.tend_leases();
         Ok(true)
@@ -129,10 +136,10 @@ impl Charging {
     /// Holds a call that only leases keep out until they have lapsed. Any other refusal is remembered.
     async fn conclude_refusal(&mut self, mut asked_at: Micros) {
         let (clock, has_leases) = (self.shared.memory.clock().clone(), self.shared.leases.is_some());
-        let (mut answered, mut lapse_at) = (Vec::new(), 0);
-        for _ in 0..MOST_QUESTIONS {
+        let (mut answered, mut ask_at) = (Vec::new(), 0);
+        for round in 0..MOST_QUESTIONS {
             let Some(mut questions) = leases::questions(&self.claims).filter(|_| has_leases) else { break };
-            clock.sleep_until(lapse_at).await;
+            clock.sleep_until(ask_at).await;
             let asked_again_at = clock.now();
             // The store has refused the call once, so an outage does not admit it.
             if self.charge(&mut questions).await.is_err() {
@@ -146,7 +153,7 @@ impl Charging {
             if let Some(turn) = self.turn.as_mut().filter(|_| wait > 0) {
                 turn.keep_only(|digest| refusing().any(|claim| claim.digest == digest));
             }
-            lapse_at = clock.now() + wait;
+            ask_at = clock.now() + wait.min(FIRST_PAUSE << round);
         }
         let is_sure = |claim: &Claim| !has_leases || leases::time_to_lapse(claim, &answered).is_none();
         self.shared.refusals.remember(&self.claims, asked_at, is_sure);

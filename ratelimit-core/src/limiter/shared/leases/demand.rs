@@ -71,8 +71,12 @@ impl Demand {
             return None;
         }
         let cost = terms.cost as f64;
-        let expected = self.weight * terms.longest_lease(LIFE) as f64 / elapsed.min(MEMORY) as f64;
-        let wanted = if expected < MANY_CALLS * cost { 0.8 * expected + 0.2 * cost } else { 2.0 * expected };
+        let pace = self.weight / elapsed.min(MEMORY) as f64;
+        let expected = pace * terms.usual_lease(LIFE) as f64;
+        let wanted = match expected < MANY_CALLS * cost {
+            true => 0.8 * expected + 0.2 * cost,
+            false => 2.0 * pace * terms.longest_lease(LIFE) as f64,
+        };
         let wanted = wanted.min(GROWTH * self.weight) as u64;
         // Several instances fit in the share, and leases shrink as the counter fills.
         let room = (share::of(terms) / 4).min(leased_up_to(terms).saturating_sub(self.used) / 8);

@@ -19,11 +19,12 @@ use tokio::sync::{Notify, futures::Notified};
 use self::demand::Demand;
 use super::super::claim::{Claim, Claims};
 use crate::{
-    algorithm::{Terms, Verdict},
+    algorithm::{Receipt, Terms, Verdict},
     clock::{Clock, Micros},
+    store::SHARES,
 };
 
-/// The window of [`SHARES`](crate::store::SHARES) must outlast this.
+/// The window of [`SHARES`] must outlast this.
 const LIFE_MS: u16 = 250;
 const LIFE: Micros = LIFE_MS as Micros * 1000;
 
@@ -47,8 +48,10 @@ pub(super) struct Leases {
 #[derive(Default)]
 struct Shard {
     counters: HashTable<Watched>,
-    /// What is to go back to the store: each claim's cost, under its receipt.
+    /// The rests of leases that have ended.
     unspent: Vec<Claim>,
+    /// Claims on shares, to go back after those.
+    spent_shares: Vec<Claim>,
     /// When a lease next ends, or idle counters are next looked for.
     due_at: Micros,
 }
@@ -60,6 +63,8 @@ struct Watched {
     /// Whether a call is asking the store for a lease.
     is_asking: bool,
     lease: Option<Box<Lease>>,
+    /// What this instance has on the counter's share: when each weight was granted, and its receipt.
+    shares: Vec<(Micros, u64, Option<Receipt>)>,
 }
 
 struct Lease {
@@ -220,8 +225,13 @@ impl Leases {
         let (mut shard, hash) = (self.shard(claim).lock(), claim.counter.hash);
         let Some(watched) = shard.find(claim) else {
             if shard.counters.len() < COUNTERS_PER_SHARD {
-                let watched =
-                    Watched { hash, demand: Demand::new(claim.terms.cost, now), is_asking: false, lease: None };
+                let watched = Watched {
+                    hash,
+                    demand: Demand::new(claim.terms.cost, now),
+                    is_asking: false,
+                    lease: None,
+                    shares: Vec::new(),
+                };
                 shard.counters.insert_unique(hash, watched, |watched| watched.hash);
             }
             return None;
@@ -247,13 +257,31 @@ impl Leases {
         verdict
     }
 
-    /// Notes how full the store says that a counter is. One that is overdrawn ends its lease.
+    /// Notes a granted claim on the share of `claim`'s counter.
+    pub(super) fn note_share(&self, claim: &Claim, weight: u64, receipt: Option<Receipt>) {
+        let now = self.clock.now();
+        if let Some(Watched { shares, .. }) = self.shard(claim).lock().find(claim) {
+            shares.retain(|(granted_at, ..)| now < granted_at + SHARES.window);
+            shares.push((now, weight, receipt));
+        }
+    }
+
+    /// Notes how full the store says that a counter is. Near its limit, this instance gives up its lease and
+    /// its part of the share, so that no refusal waits for them.
     pub(super) fn note_verdict(&self, claim: &Claim, verdict: &Verdict) {
-        if claim.terms.allow_leases() {
-            let mut shard = self.shard(claim).lock();
-            shard.find(claim).into_iter().for_each(|watched| watched.demand.used = verdict.used);
-            if verdict.used > claim.terms.capacity {
-                shard.replace_lease(claim, None);
+        if !claim.terms.allow_leases() {
+            return;
+        }
+        let mut shard = self.shard(claim).lock();
+        let Some(watched) = shard.find(claim) else { return };
+        watched.demand.used = verdict.used;
+        // A `peek` may not know the limit.
+        if claim.terms.cost > 0 && (!verdict.fits || verdict.used > demand::leased_up_to(&claim.terms)) {
+            let (now, shares) = (self.clock.now(), std::mem::take(&mut watched.shares));
+            shard.replace_lease(claim, None);
+            for (_, weight, receipt) in shares.into_iter().filter(|(at, ..)| now < at + SHARES.window) {
+                let verdict = Verdict { receipt, ..Verdict::default() };
+                shard.spent_shares.push(Claim { verdict, ..share::charge(claim, weight) });
             }
         }
     }

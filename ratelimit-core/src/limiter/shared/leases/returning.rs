@@ -20,13 +20,27 @@ use crate::{
 /// How often ended leases are looked for.
 pub(super) const INTERVAL: Micros = 20_000;
 
+/// What is to go back to the store: each claim's cost, under its receipt.
+#[derive(Default)]
+pub(super) struct Unspent {
+    leases: Vec<Claim>,
+    shares: Vec<Claim>,
+}
+
+impl Unspent {
+    fn is_empty(&self) -> bool {
+        self.leases.is_empty() && self.shares.is_empty()
+    }
+}
+
 impl Leases {
     /// Ends the leases that last until `time` at most, and returns all that is to go back. Idle counters are forgotten.
-    pub(super) fn take_unspent(&self, time: Micros) -> Vec<Claim> {
-        let mut unspent = Vec::new();
+    pub(super) fn take_unspent(&self, time: Micros) -> Unspent {
+        let (mut unspent, mut shares) = (Vec::new(), Vec::new());
         for shard in self.shards.iter() {
             let mut shard = shard.lock();
             unspent.append(&mut shard.unspent);
+            shares.append(&mut shard.spent_shares);
             if time < shard.due_at {
                 continue;
             }
@@ -38,7 +52,7 @@ impl Leases {
             });
             shard.due_at = due_at;
         }
-        unspent
+        Unspent { leases: unspent, shares }
     }
 
     fn is_empty(&self) -> bool {
@@ -82,10 +96,18 @@ impl Shared {
     }
 
     /// A failure has been logged, and leaves the weight charged.
-    pub(super) async fn refund_all(self: Arc<Self>, unspent: Vec<Claim>) {
-        let _returning = self.returns.read().await;
+    pub(super) async fn refund_all(self: Arc<Self>, Unspent { leases, shares }: Unspent) {
         let refund = |claim: Claim| Some(self.clone().settle(claim, Settlement::Refund(claim.verdict.receipt?)));
-        unspent.into_iter().filter_map(refund).collect::<FuturesUnordered<_>>().count().await;
+        let refund_each =
+            |claims: Vec<Claim>| claims.into_iter().filter_map(refund).collect::<FuturesUnordered<_>>().count();
+        let returning = self.returns.read().await;
+        refund_each(leases).await;
+        drop(returning);
+        if !shares.is_empty() {
+            // An empty share says that no lease is out, so every earlier return must have arrived.
+            drop(self.returns.write().await);
+            refund_each(shares).await;
+        }
     }
 
     /// Ends every lease, and waits until the store has what was left of them.
