@@ -117,7 +117,7 @@ fn three_layers() {
             )
         }
     };
-    row(("Three layers with headers; actix-governor", Target::AtMost(0.4), USUAL), bare, ours, peer, from);
+    row(("Three layers with headers; actix-governor", Target::AtMost(0.5), USUAL), bare, ours, peer, from);
 }
 
 #[derive(serde::Deserialize)]

@@ -8,7 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{FutureExt as _, future::join_all};
+use futures_util::{
+    FutureExt as _, StreamExt as _,
+    future::{join_all, ready},
+    stream,
+};
 use ratelimit_actix::{
     Limiter, RedisStore, Store,
     store::{Charge, Settlement, StoreError, Verdict, async_trait},
@@ -22,7 +26,7 @@ use crate::{
     harness::{process::Server, redis::Redis},
     report::{self, Target},
     requests::{address, block_on},
-    stores::{BUSY, LONE, Load, direct, fresh_name, row, rule},
+    stores::{BUSY, LONE, Load, direct, fresh_name, row, rule, with_rule},
 };
 
 const NEW_KEYS: Load = Load { keys: 1 << 30, ..BUSY };
@@ -38,7 +42,7 @@ pub(crate) fn run() {
         let redis = Redis::start();
         let limiter = Limiter::builder().store_url(redis.url()).build().unwrap();
         let work = format!("Redis, 256 in flight, {work}; trypema hybrid");
-        let (ours, peer) = (|max| direct(&limiter, max), |max| trypema(&redis, max));
+        let (ours, peer) = (|max| direct(&limiter, max), |max| trypema(&redis, &fresh_name(), max));
         std::thread::scope(|scope| drop(scope.spawn(|| row(&work, Target::AtLeast(target), load, ours, peer))));
     }
     let redis = Redis::start();
@@ -47,16 +51,31 @@ pub(crate) fn run() {
         let work = format!("Redis, quiet keys, {work}; ours without leases");
         row(&work, Target::AtLeast(1.0), load, |max| direct(&with, max), |max| direct(&without, max));
     }
+    if report::is_wanted("Exactness") {
+        let (name, rule) = (fresh_name(), rule(10_000));
+        let ours =
+            [(); 3].map(|()| with_rule(&Limiter::builder().store_url(redis.url()).build().unwrap(), rule.clone()));
+        let theirs = [(); 3].map(|()| trypema(&redis, &name, 10_000));
+        let (ours, theirs) = (block_on(admitted_by(&ours)), block_on(admitted_by(&theirs)));
+        println!(
+            "\nExactness: of a burst on three instances at a `max` of 10,000, we admit {ours} and trypema {theirs}."
+        );
+    }
     if report::is_wanted("Zipf") {
         block_on(zipf_over_three_instances(&redis));
     }
 }
 
+async fn admitted_by(instances: &[impl AsyncFn(u32) -> bool]) -> usize {
+    let calls = instances.iter().cycle().take(45_000).map(|decide| decide(0));
+    stream::iter(calls).buffer_unordered(256).filter(|is_admitted| ready(*is_admitted)).count().await
+}
+
 /// Its keys are made ahead where they are few, so that only its own work is timed.
-fn trypema(redis: &Redis, max: u32) -> impl AsyncFn(u32) -> bool + use<> {
+fn trypema(redis: &Redis, name: &str, max: u32) -> impl AsyncFn(u32) -> bool + use<> {
     let provider = block_on(async {
         let connection = redis::Client::open(redis.url()).unwrap().get_connection_manager().await.unwrap();
-        let builder = HybridRateLimiterProvider::builder(connection).prefix(fresh_name().try_into().unwrap());
+        let builder = HybridRateLimiterProvider::builder(connection).prefix(name.to_owned().try_into().unwrap());
         builder.window_size(WindowSize::minutes_or_panic(1)).build().unwrap()
     });
     let key = |client: u32| RedisKey::try_from(address(client).to_string()).unwrap();

@@ -57,7 +57,7 @@ fn one_second(max: u32, algorithm: Algorithm) -> Rule {
     Rule::builder(fresh_name()).key("<ip>").max(max).window("1s").algorithm(algorithm).build().unwrap()
 }
 
-fn with_rule(limiter: &Limiter, rule: Rule) -> impl AsyncFn(u32) -> bool + use<> {
+pub(crate) fn with_rule(limiter: &Limiter, rule: Rule) -> impl AsyncFn(u32) -> bool + use<> {
     let limiter = limiter.clone();
     async move |client| match limiter.check(&rule, address(client)).await {
         Ok(_) => true,

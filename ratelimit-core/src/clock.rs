@@ -143,6 +143,7 @@ impl Monotonic {
     /// How long a true reading serves.
     const TRUSTED: Micros = 1000;
 
+    #[inline]
     fn at(&self, ticks: u64) -> Micros {
         thread_local!(static LATEST: Cell<Option<(u64, Micros)>> = const { Cell::new(None) });
         // A counter that went back wraps round to a long time.

@@ -4,12 +4,13 @@
 
 mod listing;
 
-use std::{borrow::Cow, cell::OnceCell, collections::BTreeMap};
+use std::{borrow::Cow, cell::OnceCell};
 
 use actix_web::{
     HttpRequest,
     dev::{ResourceDef, ResourceMap},
 };
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 /// What one guard on one worker knows of the app's routes. It is `None` if they cannot be listed.
@@ -18,7 +19,7 @@ pub(crate) struct Routes(OnceCell<Option<Node>>);
 
 #[derive(Debug, Default)]
 struct Node {
-    literals: BTreeMap<String, Node>,
+    literals: HashMap<String, Node>,
     /// For a segment that is one `{name}`.
     parameter: Option<Box<Node>>,
     /// Those that have no further plain segment.
@@ -103,7 +104,10 @@ impl Node {
             Rest::Unknown => true,
         }));
         let Some(unread) = unread else { return };
-        let (segment, unread) = unread.split_once('/').map_or((unread, None), |(first, rest)| (first, Some(rest)));
+        let (segment, unread) = match unread.bytes().position(|byte| byte == b'/') {
+            Some(slash) => (&unread[..slash], Some(&unread[slash + 1..])),
+            None => (unread, None),
+        };
         let next =
             self.literals.get(segment).into_iter().chain(self.parameter.as_deref().filter(|_| !segment.is_empty()));
         next.for_each(|node| node.collect(path, unread, found));

@@ -12,6 +12,7 @@ use crate::{
 pub(super) const LONGEST_REFILL: Micros = 3_200_000_000 * SECOND;
 
 impl State {
+    #[inline]
     pub(super) fn set_rate(&mut self, terms: &Terms) {
         if terms.algorithm == Algorithm::Bucket {
             self.extra().rate = terms.max;

@@ -82,11 +82,11 @@ impl Limiter {
         if rule.set.period != Period::Supplied {
             drop(self.apply_period(rule, &subject, &mut claim));
         }
-        let mut claims = Claims::from_slice(&[claim]);
+        let mut claims = vec![claim];
         if has_values {
             self.complete_claim(rule, &subject, &key, &mut claims)?;
         }
         let text = (has_values && !rule.key.may_be_secret()).then(|| key.parts().text());
-        Ok(Located { handle, text, claims, limit, steering })
+        Ok(Located { handle, text, claims: claims.into(), limit, steering })
     }
 }

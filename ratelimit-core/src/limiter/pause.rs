@@ -60,7 +60,7 @@ impl Permit<'_> {
         // If a refund fails, its hit stays beside the new one.
         drop(stale.refund().await);
         match self.limiter.charge(&mut repeats, &mut SeenKeys::default()) {
-            Answer::Ready(result) => result.map(|()| self.claims.append(&mut repeats)),
+            Answer::Ready(result) => result.map(|()| self.claims.extend(repeats)),
             Answer::Pending(pending) => pending.await.map(|permit| self.join(permit)),
         }
     }

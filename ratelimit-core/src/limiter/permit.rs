@@ -1,6 +1,6 @@
 //! An admitted call, and whatever is left to do for it.
 
-use std::{borrow::Cow, mem, sync::Arc, time::Duration};
+use std::{borrow::Cow, cell::Cell, mem, sync::Arc, time::Duration};
 
 use tokio::task::JoinSet;
 
@@ -15,12 +15,18 @@ use crate::{algorithm::LEAST_HOLD, background, clock::Micros, grammar::Count, st
 /// Two renewals in a row may fail before a shared store gives up on an awaited hit.
 const RENEWAL_INTERVAL: Duration = Duration::from_micros(LEAST_HOLD / 4);
 
+thread_local! {
+    /// The list of the thread's latest permit, emptied, so that the next one allocates none. With its claims
+    /// inline, a permit would take longer to hand back than to decide.
+    static SPARE_ROOM: Cell<Vec<Claim>> = const { Cell::new(Vec::new()) };
+}
+
 /// Proof that a call was admitted. Dropping it releases its `concurrent` slots and keeps its other
 /// charges, and neither blocks nor clears.
 #[derive(Debug)]
 pub struct Permit<'l> {
     pub(super) limiter: Cow<'l, Limiter>,
-    pub(super) claims: Claims,
+    pub(super) claims: Vec<Claim>,
     /// False only if no claim is open, which an adapter asks several times for each request.
     pub(super) may_be_open: bool,
     pub(super) extra: Option<Box<Extra>>,
@@ -42,7 +48,12 @@ impl Limiter {
     /// A permit for nothing yet, to which an adapter adds hits with [`Permit::decide`].
     #[inline(always)]
     pub fn empty_permit(&self) -> Permit<'_> {
-        Permit { limiter: Cow::Borrowed(self), claims: Claims::new(), may_be_open: false, extra: None }
+        Permit {
+            limiter: Cow::Borrowed(self),
+            claims: SPARE_ROOM.try_with(Cell::take).unwrap_or_default(),
+            may_be_open: false,
+            extra: None,
+        }
     }
 }
 
@@ -66,7 +77,9 @@ impl Permit<'static> {
                 }
             }
         }
-        Self { limiter: Cow::Owned(limiter), claims, may_be_open: true, extra }
+        let mut room = SPARE_ROOM.try_with(Cell::take).unwrap_or_default();
+        room.extend_from_slice(&claims);
+        Self { limiter: Cow::Owned(limiter), claims: room, may_be_open: true, extra }
     }
 }
 
@@ -167,5 +180,9 @@ impl Drop for Permit<'_> {
         if self.is_open() {
             self.abandon();
         }
+        let mut room = mem::take(&mut self.claims);
+        room.clear();
+        // This fails only while the thread ends.
+        let _ = SPARE_ROOM.try_with(|spare| (room.capacity() > 0).then(|| spare.set(room)));
     }
 }

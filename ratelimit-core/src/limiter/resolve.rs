@@ -4,7 +4,7 @@ use std::num::NonZero;
 
 use super::{
     Limiter,
-    claim::{Claim, Claims, PAST_END},
+    claim::{Claim, PAST_END},
     read_key::read_key,
     steer::{Counter, Steering},
     subject::Subject,
@@ -49,7 +49,7 @@ impl Limiter {
         &self,
         rule: &Rule,
         subject: &impl Subject,
-        claims: &mut Claims,
+        claims: &mut Vec<Claim>,
         keys: &mut SeenKeys,
     ) -> Result<(), Obstacle> {
         let (state, mut steered) = (self.0.rules.apply(rule), None);
@@ -93,7 +93,7 @@ impl Limiter {
             }
         };
         let cost = u64::try_from(amount(rule, PerRequest::Cost, subject)?).map_err(|_| never_fits())?;
-        let claim = push(claims, self.claim(rule, counter, max, cost, &steering.changes));
+        let claim = claims.push_mut(self.claim(rule, counter, max, cost, &steering.changes));
         if rule.set.algorithm == Algorithm::Bucket && max > 0 {
             let written = burst(rule, subject)?.map(|burst| allowance("burst", burst));
             claim.terms.capacity = steering.burst(rule, written, max);
@@ -101,7 +101,9 @@ impl Limiter {
         if !matches!(rule.set.period, Period::Rolling) {
             self.apply_period(rule, subject, claim)?;
         }
-        claim.policy.wait_ms = subject.wait().map_or(claim.policy.wait_ms, |wait| wait.as_millis() as u32);
+        if let Some(wait) = subject.wait() {
+            claim.policy.wait_ms = wait.as_millis() as u32;
+        }
         if claim.terms.capacity < cost.max(1) {
             return Err(never_fits());
         }
@@ -137,13 +139,12 @@ impl Limiter {
             shadow: changes.shadow.unwrap_or(policy.shadow),
             lease_ms: 0,
         };
-        let (policy, verdict) = (*policy, Verdict::default());
         Claim {
             counter,
             digest,
             terms,
-            policy,
-            verdict,
+            policy: *policy,
+            verdict: Verdict::default(),
             is_remote: false,
             is_repeat: false,
             is_refunded: false,
@@ -190,7 +191,7 @@ impl Limiter {
         rule: &Rule,
         subject: &impl Subject,
         key: &Key,
-        claims: &mut Claims,
+        claims: &mut Vec<Claim>,
     ) -> Result<(), ConfigError> {
         let read = |reading| {
             let mut key = Key::new(reading, self.0.ipv6_prefix);
@@ -211,13 +212,6 @@ impl Limiter {
         }
         Ok(())
     }
-}
-
-#[inline(always)]
-fn push(claims: &mut Claims, claim: Claim) -> &mut Claim {
-    let position = claims.len();
-    claims.push(claim);
-    &mut claims[position]
 }
 
 /// A bucket's size, if it is not `max`.

@@ -79,8 +79,9 @@ impl fmt::Display for CounterSet {
     }
 }
 
-/// The options that no store needs to see.
+/// The options that no store needs to see. Aligned, they are copied into each claim in one piece.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(align(8))]
 pub(crate) struct Policy {
     pub count: Count,
     pub clear_on_success: bool,

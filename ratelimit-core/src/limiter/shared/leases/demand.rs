@@ -61,7 +61,7 @@ impl Demand {
         self.held_off_until = 0;
     }
 
-    /// The weight to charge ahead beside a call under these terms, if it would serve another such call.
+    /// The weight to charge ahead beside a call under these terms, unless it is too soon to tell.
     pub(super) fn lease_size(&mut self, terms: &Terms, now: Micros) -> Option<u64> {
         let elapsed = now.saturating_sub(self.since).max(1);
         if elapsed > MEMORY {
@@ -80,7 +80,7 @@ impl Demand {
         let wanted = wanted.min(GROWTH * self.weight) as u64;
         // Several instances fit in the share, and leases shrink as the counter fills.
         let room = (share::of(terms) / 4).min(leased_up_to(terms).saturating_sub(self.used) / 8);
-        Some(round_down(wanted.min(room.saturating_sub(terms.cost)))).filter(|size| *size >= terms.cost)
+        Some(round_down(wanted.min(room.saturating_sub(terms.cost))))
     }
 }
 

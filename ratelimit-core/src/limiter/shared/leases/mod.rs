@@ -9,7 +9,7 @@ mod share;
 #[cfg(test)]
 mod simulation;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use hashbrown::HashTable;
 use parking_lot::Mutex;
@@ -41,6 +41,8 @@ pub(super) struct Leases {
     shards: Box<[Mutex<Shard>; SHARDS]>,
     /// Whether the task that returns ended leases runs.
     is_tended: AtomicBool,
+    /// Wakes that task from its rest.
+    granted: Arc<Notify>,
     /// For each shard, wakes the calls that wait for the answer to another's lease.
     answered: [Notify; SHARDS],
 }
@@ -138,6 +140,7 @@ impl Leases {
             clock,
             shards: Box::new(std::array::from_fn(|_| Mutex::default())),
             is_tended: false.into(),
+            granted: Arc::default(),
             answered: [const { Notify::const_new() }; _],
         }
     }
@@ -202,7 +205,10 @@ impl Leases {
     /// for: the same claims with the leases added, and then each lease's claim on its counter's share.
     fn plan(&self, claims: &[Claim]) -> Option<Claims> {
         let now = self.clock.now();
-        let sizes: smallvec::SmallVec<[_; 4]> = claims.iter().map(|claim| self.note_call(claim, now)).collect();
+        // Each rule's lease may take a call to return, and together they must spare more than that.
+        let least_calls = 2 * claims.len() as u64 - 1;
+        let sizes: smallvec::SmallVec<[_; 4]> =
+            claims.iter().map(|claim| self.note_call(claim, least_calls, now)).collect();
         if sizes.contains(&None) || sizes.iter().all(|size| *size == Some(0)) {
             return None;
         }
@@ -221,7 +227,7 @@ impl Leases {
     }
 
     /// The size of the lease to ask for: zero if the counter has one, and `None` if it is not to have one.
-    fn note_call(&self, claim: &Claim, now: Micros) -> Option<u64> {
+    fn note_call(&self, claim: &Claim, least_calls: u64, now: Micros) -> Option<u64> {
         let (mut shard, hash) = (self.shard(claim).lock(), claim.counter.hash);
         let Some(watched) = shard.find(claim) else {
             if shard.counters.len() < COUNTERS_PER_SHARD {
@@ -237,7 +243,11 @@ impl Leases {
             return None;
         };
         let is_covered = watched.lease.as_ref().is_some_and(|lease| lease.covers(claim, now));
-        let size = if is_covered { Some(0) } else { watched.demand.lease_size(&claim.terms, now) };
+        let size = if is_covered {
+            Some(0)
+        } else {
+            watched.demand.lease_size(&claim.terms, now).filter(|size| size / least_calls >= claim.terms.cost)
+        };
         watched.demand.add(claim.terms.cost, now);
         size
     }
@@ -254,6 +264,8 @@ impl Leases {
         let (verdict, mut shard) = (lease.verdict(now), self.shard(claim).lock());
         shard.find(claim).into_iter().filter(|_| now < until).for_each(|watched| watched.demand.granted());
         shard.replace_lease(claim, Some(Box::new(lease)));
+        drop(shard);
+        self.granted.notify_one();
         verdict
     }
 

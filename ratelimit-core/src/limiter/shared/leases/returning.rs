@@ -1,8 +1,15 @@
 //! Giving back what is left of leases, as each ends and when the instance stops.
 
-use std::sync::{Arc, atomic::Ordering::SeqCst, mpsc};
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::SeqCst, mpsc},
+};
 
-use futures_util::{StreamExt as _, stream::FuturesUnordered};
+use futures_util::{
+    StreamExt as _,
+    future::{Either, select},
+    stream::FuturesUnordered,
+};
 
 use super::{
     super::{
@@ -63,20 +70,27 @@ impl Leases {
 impl Shared {
     /// Notes a call that goes to the store, and returns what to ask for in its place if that includes leases.
     pub(in super::super) fn plan_leases(self: &Arc<Self>, claims: &[Claim]) -> Option<Claims> {
-        let planned = self.leases.as_ref().filter(|_| claims.iter().all(Claim::may_lease))?.plan(claims);
+        let planned =
+            self.leases.as_ref().filter(|_| !claims.is_empty() && claims.iter().all(Claim::may_lease))?.plan(claims);
         self.tend_leases();
         planned
     }
 
     /// Returns ended leases in the background, for as long as any counter is in use.
     pub(in super::super) fn tend_leases(self: &Arc<Self>) {
-        let Some(Leases { is_tended, clock, .. }) = &self.leases else { return };
+        let Some(Leases { is_tended, clock, granted, .. }) = &self.leases else { return };
         if is_tended.load(SeqCst) || is_tended.swap(true, SeqCst) {
             return;
         }
-        let (shared, clock) = (Arc::downgrade(self), clock.clone());
+        let (shared, clock, granted) = (Arc::downgrade(self), clock.clone(), granted.clone());
         background::spawn(async move {
+            let mut busy_until = 0;
             loop {
+                // With no lease for a while, only idle counters are left to look for.
+                let rest = clock.sleep_until(if clock.now() < busy_until { 0 } else { clock.now() + SECOND });
+                if let Either::Left(_) = select(pin!(granted.notified()), pin!(rest)).await {
+                    busy_until = clock.now() + SECOND;
+                }
                 clock.sleep_until(clock.now() + INTERVAL).await;
                 let Some(shared) = shared.upgrade() else { return };
                 let Some(leases) = &shared.leases else { return };
