@@ -8,6 +8,7 @@ mod breaker;
 mod charging;
 mod deadline;
 mod leases;
+mod leasing;
 mod recovery;
 mod refusals;
 mod settling;

@@ -16,7 +16,7 @@ local byte, sub, floor, min, larger = string.byte, string.sub, math.floor, math.
 local HEAD, HEAD_BYTES = '<I2I7I4I7I4', 24
 local NARROW, WIDE, HELD, FENCE = 1, 2, 256, 0x57494445
 local MOST_NARROW, CELLS = 2 ^ 32 - 1, 32
-local NARROW_HEADER, NARROW_HIT = '<I2I7I4I7I4I4I4I4I7', '<I7I4'
+local NARROW_HEADER, NARROW_BYTES, NARROW_HIT, NARROW_HIT_BYTES = '<I2I7I4I7I4I4I4I4I7', 43, '<I7I4', 11
 local EMPTY_REST = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 local SLIDING, LOG, FIXED, BUCKET = 0, 1, 2, 3
 local LAST_CHARGE, REFUND = 1, 2
@@ -49,9 +49,9 @@ end
 
 -- Whether a narrow value that is not held has the length and the fields of a list of hits.
 local function is_whole(value, used, oldest_at)
-  if #value % 11 ~= 43 % 11 or #value < 43 then return false end
+  if #value < NARROW_BYTES or (#value - NARROW_BYTES) % NARROW_HIT_BYTES ~= 0 then return false end
   local older, pending, rate, blocked_until = unpack_from('<I4I4I4I7', value, HEAD_BYTES + 1)
-  return older < used and (older == 0) == (#value == 43) and (older == 0) == (oldest_at == 0)
+  return older < used and (older == 0) == (#value == NARROW_BYTES) and (older == 0) == (oldest_at == 0)
     and pending + rate + blocked_until == 0
 end
 
@@ -64,13 +64,13 @@ local function define_steps()
   -- `awaited.rs` explains these.
   local SECOND, LEAST_HOLD, IDENTITIES, TRIES, SPENT = 1e6, 15e6, 2 ^ 20, 3, 3
   -- The two versions differ only in the bytes of a weight. `decide` sets these for the counter at hand.
-  local VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = NARROW, NARROW_HEADER, 43, NARROW_HIT, 11
+  local VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = NARROW, NARROW_HEADER, NARROW_BYTES, NARROW_HIT, NARROW_HIT_BYTES
 
   local function use_version(version)
     if version == WIDE then
       VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = WIDE, '<I2I7I7I7I4I7I7I7I7', 55, '<I7I7', 14
     else
-      VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = NARROW, NARROW_HEADER, 43, NARROW_HIT, 11
+      VERSION, HEADER, HEADER_BYTES, HIT, HIT_BYTES = NARROW, NARROW_HEADER, NARROW_BYTES, NARROW_HIT, NARROW_HIT_BYTES
     end
   end
 
@@ -244,7 +244,7 @@ local function define_steps()
     local awaits, identities = hold > 0 or blocks_on_keep, spelling > 0 and IDENTITIES or 2 ^ 32
     local append = appended[key]
     if append then
-      values[key] = heads[key] .. pack('<I4', append.older) .. sub(values[key], HEAD_BYTES + 5, 43)
+      values[key] = heads[key] .. pack('<I4', append.older) .. sub(values[key], HEAD_BYTES + 5, NARROW_BYTES)
         .. sub(values[key], append.first) .. append.entry
       heads[key], expiries[key], appended[key] = values[key], append.expiry, nil
     elseif is_fence then
@@ -370,6 +370,10 @@ local function define_steps()
   end
 end
 
+-- The places in a list of terms that the loop below reads.
+local ROOM, JOINS_FROM, EXPIRED_AT, COST, ALGORITHM, JOINS_UNTIL, WINDOW = 1, 2, 3, 4, 5, 6, 7
+local IS_SHADOW, IS_PERIOD, CHARGED_AT, EXPIRY = 12, 16, 18, 19
+
 local all_terms = {}
 for index = 1, terms_count do
   local algorithm, window, max, capacity, cost, block, blocks_on_keep, shadow, hold, spelling, ends_at, kept_for, lease_ms
@@ -406,33 +410,36 @@ while position <= #input do
 
   local version, at, used, oldest_at, generation
   if head and #head >= HEAD_BYTES then version, at, used, oldest_at, generation = unpack_from(HEAD, head) end
-  local is_plain, new_head = kind < REFUND and not is_refused and (used or 0) <= terms[1], nil
-  if is_plain and version == NARROW and used > 0 and at >= terms[2] and at <= terms[6]
-    and (oldest_at == 0 or oldest_at > terms[3] and oldest_at < at)
-  then
-    -- The hit only joins the newest entry, and leaves room for another.
-    new_head = pack(HEAD, NARROW, (terms[5] == FIXED or at > terms[18]) and at or terms[18], used + terms[4], oldest_at, generation)
+  -- A plain hit leaves room for another, with no block near. Its four commonest cases need no `decide`.
+  local is_plain, new_head = kind < REFUND and not is_refused and (used or 0) <= terms[ROOM], nil
+  local has_hits = is_plain and version == NARROW and used > 0
+  local are_older_live = has_hits and (oldest_at == 0 or oldest_at > terms[EXPIRED_AT] and oldest_at < at)
+  if are_older_live and at >= terms[JOINS_FROM] and at <= terms[JOINS_UNTIL] then
+    -- It only joins the newest entry.
+    if terms[ALGORITHM] ~= FIXED and at < terms[CHARGED_AT] then at = terms[CHARGED_AT] end
+    new_head = pack(HEAD, NARROW, at, used + terms[COST], oldest_at, generation)
     heads[key] = new_head
-  elseif is_plain and not head and not terms[16] then
-    -- The hit is a counter's first.
-    new_head, next_generation = pack(HEAD, NARROW, terms[18], terms[4], 0, next_generation), (next_generation + 1) % 2 ^ 32
-    heads[key], values[key], expiries[key] = new_head, new_head .. EMPTY_REST, terms[19]
-  elseif is_plain and version == NARROW and terms[5] < FIXED and used > 0 and at < terms[2] and at > terms[3]
-    and (oldest_at == 0 or oldest_at > terms[3] and oldest_at < at) and #value <= LONG_LOG and is_whole(value, used, oldest_at)
+  elseif is_plain and not head and not terms[IS_PERIOD] then
+    -- It is a counter's first.
+    new_head = pack(HEAD, NARROW, terms[CHARGED_AT], terms[COST], 0, next_generation)
+    heads[key], values[key], expiries[key] = new_head, new_head .. EMPTY_REST, terms[EXPIRY]
+    next_generation = (next_generation + 1) % 2 ^ 32
+  elseif are_older_live and terms[ALGORITHM] < FIXED and at < terms[JOINS_FROM] and at > terms[EXPIRED_AT]
+    and #value <= LONG_LOG and is_whole(value, used, oldest_at)
   then
-    -- The hit starts an entry, and none has expired.
+    -- It starts an entry.
     local older = unpack_from('<I4', value, HEAD_BYTES + 1)
-    new_head = pack(HEAD, NARROW, terms[18], used + terms[4], older == 0 and at or oldest_at, generation)
-    local value_after = new_head .. pack('<I4', used) .. sub(value, HEAD_BYTES + 5) .. pack(NARROW_HIT, at, used - older)
-    heads[key], values[key], expiries[key] = new_head, value_after, terms[19]
-  elseif is_plain and terms[5] == LOG and version == NARROW and #head > LONG_LOG and not expiry and at < now
-    and cell_expiry(at, terms[7]) == terms[19]
+    new_head = pack(HEAD, NARROW, terms[CHARGED_AT], used + terms[COST], older == 0 and at or oldest_at, generation)
+    values[key] = new_head .. pack('<I4', used) .. sub(value, HEAD_BYTES + 5) .. pack(NARROW_HIT, at, used - older)
+    heads[key], expiries[key] = new_head, terms[EXPIRY]
+  elseif has_hits and terms[ALGORITHM] == LOG and #head > LONG_LOG and not expiry and at < now
+    and cell_expiry(at, terms[WINDOW]) == terms[EXPIRY]
   then
-    -- The hit starts an entry of a long log, whose key expires as it did.
+    -- It starts an entry of a long log, whose key expires as it did.
     if not decide then define_steps() end
-    local planned, live, live_from = plan_append(value, at, used, terms[3])
+    local planned, live, live_from = plan_append(value, at, used, terms[EXPIRED_AT])
     if planned then
-      new_head, planned.expiry = pack(HEAD, NARROW, now, live + terms[4], live_from, generation), terms[19]
+      new_head, planned.expiry = pack(HEAD, NARROW, now, live + terms[COST], live_from, generation), terms[EXPIRY]
       heads[key], appended[key] = new_head, planned
     end
   end
@@ -442,7 +449,7 @@ while position <= #input do
     if not decide then define_steps() end
     local is_fence = generation == FENCE and used == 0 and version == NARROW + HELD
     local reply, fits = decide(key, terms, kind, not is_refused, is_fence)
-    if not fits and not terms[12] and not is_refused then culprit = culprit or step end
+    if not fits and not terms[IS_SHADOW] and not is_refused then culprit = culprit or step end
     -- Two charges of one counter can each fit alone. The refusal of the second then stands.
     if step ~= culprit or not fits then replies[step] = reply end
   end
