@@ -8,24 +8,25 @@ use std::{
     time::{Duration, Instant},
 };
 
+use actix_web::{App, HttpResponse, dev::Service as _, middleware::Condition, test, web};
 use futures_util::{
     FutureExt as _, StreamExt as _,
     future::{join_all, ready},
     stream,
 };
 use ratelimit_actix::{
-    Limiter, RedisStore, Store,
+    Limiter, RateLimit, RedisStore, Store, rate_limit,
     store::{Charge, Settlement, StoreError, Verdict, async_trait},
 };
 use trypema::{
-    RateLimit, RateLimitDecision, RateLimiterBuilder as _, WindowSize, hybrid::HybridRateLimiterProvider,
+    RateLimit as Rate, RateLimitDecision, RateLimiterBuilder as _, WindowSize, hybrid::HybridRateLimiterProvider,
     redis::RedisKey,
 };
 
 use crate::{
     harness::{process::Server, redis::Redis},
     report::{self, Target},
-    requests::{address, block_on},
+    requests::{address, block_on, from, limiter, ok},
     stores::{BUSY, LONE, Load, direct, fresh_name, row, rule, with_rule},
 };
 
@@ -51,6 +52,12 @@ pub(crate) fn run() {
         let work = format!("Redis, quiet keys, {work}; ours without leases");
         row(&work, Target::AtLeast(1.0), load, |max| direct(&with, max), |max| direct(&without, max));
     }
+    let in_memory = limiter().build().unwrap();
+    let (load, work) = (Load { keys: 100, ..BUSY }, |entry| format!("Redis, 100 busy keys, {entry}; ours in memory"));
+    row(&work("direct call"), Target::None, load, |max| direct(&with, max), |max| direct(&in_memory, max));
+    for (entry, is_guard) in [("guard", true), ("attribute", false)] {
+        row(&work(entry), Target::None, load, |max| app(&with, max, is_guard), |max| app(&in_memory, max, is_guard));
+    }
     if report::is_wanted("Exactness") {
         let (name, rule) = (fresh_name(), rule(10_000));
         let ours =
@@ -66,6 +73,19 @@ pub(crate) fn run() {
     }
 }
 
+#[rate_limit(key = "<ip>", max = *max.get_ref(), window = "1m")]
+async fn annotated(max: web::Data<u32>) -> HttpResponse {
+    HttpResponse::Ok().finish()
+}
+
+/// Whole requests, behind a guard or to an annotated handler.
+fn app(limiter: &Limiter, max: u32, is_guard: bool) -> impl AsyncFn(u32) -> bool + use<> {
+    let guard = Condition::new(is_guard, RateLimit::new([rule(max)]));
+    let app = App::new().app_data(limiter.clone()).app_data(web::Data::new(max)).wrap(guard);
+    let service = block_on(test::init_service(app.route("/", if is_guard { web::to(ok) } else { web::to(annotated) })));
+    async move |client| service.call(from(client).to_request()).await.unwrap().status() == 200
+}
+
 async fn admitted_by(instances: &[impl AsyncFn(u32) -> bool]) -> usize {
     let calls = instances.iter().cycle().take(45_000).map(|decide| decide(0));
     stream::iter(calls).buffer_unordered(256).filter(|is_admitted| ready(*is_admitted)).count().await
@@ -79,7 +99,7 @@ fn trypema(redis: &Redis, name: &str, max: u32) -> impl AsyncFn(u32) -> bool + u
         builder.window_size(WindowSize::minutes_or_panic(1)).build().unwrap()
     });
     let key = |client: u32| RedisKey::try_from(address(client).to_string()).unwrap();
-    let (keys, rate): (Vec<_>, _) = ((0..BUSY.keys).map(key).collect(), RateLimit::per_minute_or_panic(max.into()));
+    let (keys, rate): (Vec<_>, _) = ((0..BUSY.keys).map(key).collect(), Rate::per_minute_or_panic(max.into()));
     async move |client| {
         let made = (client >= BUSY.keys).then(|| key(client));
         let key = made.as_ref().unwrap_or_else(|| &keys[client as usize]);
