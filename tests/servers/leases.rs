@@ -36,6 +36,7 @@ struct Counted {
     settlements: Arc<AtomicUsize>,
     /// With `false`, it is a store whose own algorithms know no leases.
     grants_leases: bool,
+    fails_settlements: bool,
     /// The store's and its instances', unless they are on real ones.
     clock: Option<FakeClock>,
 }
@@ -50,6 +51,9 @@ impl Store for Counted {
 
     async fn settle(&self, charge: &Charge, settlement: Settlement) -> Result<Verdict, StoreError> {
         self.settlements.fetch_add(1, SeqCst);
+        if self.fails_settlements {
+            return Err(StoreError::new("lost"));
+        }
         self.store.settle(charge, settlement).await
     }
 }
@@ -61,6 +65,7 @@ impl Counted {
             charges: Arc::default(),
             settlements: Arc::default(),
             grants_leases: true,
+            fails_settlements: false,
             clock: None,
         }
     }
@@ -278,6 +283,9 @@ async fn a_lowered_max_is_not_refused_for_the_leases_of_the_earlier_one() {
     let (limiter, rule) = (store.instance(true), rule!(name = "lowered", key = "all", max = 100_000, window = "1h"));
     admit(&limiter, &rule, 25).await;
     assert_eq!(store.outwait(&limiter, limiter.check(&rule, ()).max(26)).await.unwrap().remaining(), Some(0));
+    admit(&limiter, &rule, 10).await;
+    let large = limiter.check(&rule, ()).max(2000).cost(1964);
+    assert_eq!(store.outwait(&limiter, large).await.unwrap().remaining(), Some(0));
 }
 
 #[actix_web::test]
@@ -346,5 +354,20 @@ async fn leases_add_no_calls_at_any_steady_pace() {
         limiter.return_leases().await;
         let calls = store.take_charges() + store.settlements.load(SeqCst);
         assert!(calls <= 202, "{calls} calls for 200 requests, at {per_second} a second in {window} s");
+    }
+}
+
+#[actix_web::test]
+async fn a_share_goes_back_early_only_if_its_lease_has() {
+    for (fails_settlements, key, settlements) in [(false, "returned", 2), (true, "lost", 1)] {
+        let (_redis, store) = on_redis();
+        let limiter = Counted { fails_settlements, ..store.clone() }.instance(true);
+        let rule = rule!(name = "early-share", key = "<id>", max = 10_000, window = "1h");
+        // The fourth call takes the one lease, and the last fills the counter past three quarters.
+        for cost in [1, 1, 1, 1, 8000] {
+            limiter.check(&rule, key).cost(cost).await.unwrap();
+        }
+        limiter.return_leases().await;
+        assert_eq!(store.settlements.load(SeqCst), settlements, "{key}");
     }
 }

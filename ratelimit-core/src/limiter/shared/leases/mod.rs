@@ -10,7 +10,10 @@ mod share;
 #[cfg(test)]
 mod simulation;
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use hashbrown::HashTable;
 use parking_lot::Mutex;
@@ -40,6 +43,8 @@ const COUNTERS_PER_SHARD: usize = 896;
 pub(super) struct Leases {
     clock: Clock,
     shards: Box<[Mutex<Shard>; SHARDS]>,
+    /// The returns that are on their way or have failed, by digest and a random number, with when their shares have lapsed.
+    unreturned: Mutex<BTreeMap<(u128, u64), Micros>>,
     /// Whether the task that returns ended leases runs.
     is_tended: AtomicBool,
     /// Wakes that task from its rest.
@@ -140,6 +145,7 @@ impl Leases {
         Self {
             clock,
             shards: Box::new(std::array::from_fn(|_| Mutex::default())),
+            unreturned: Mutex::default(),
             is_tended: false.into(),
             granted: Arc::default(),
             answered: [const { Notify::const_new() }; _],

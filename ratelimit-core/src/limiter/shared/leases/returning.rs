@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::{
-    StreamExt as _,
+    StreamExt as _, TryFutureExt as _,
     future::{Either, select},
     stream::FuturesUnordered,
 };
@@ -19,9 +19,10 @@ use super::{
     Leases,
 };
 use crate::{
-    algorithm::Settlement,
+    algorithm::{Receipt, Settlement},
     background,
     clock::{Micros, SECOND},
+    store::{SHARE_MASK, SHARES},
 };
 
 /// How often ended leases are looked for.
@@ -110,18 +111,26 @@ impl Shared {
     }
 
     /// A failure has been logged, and leaves the weight charged.
-    pub(super) async fn refund_all(self: Arc<Self>, Unspent { leases, shares }: Unspent) {
-        let refund = |claim: Claim| Some(self.clone().settle(claim, Settlement::Refund(claim.verdict.receipt?)));
-        let refund_each =
-            |claims: Vec<Claim>| claims.into_iter().filter_map(refund).collect::<FuturesUnordered<_>>().count();
-        let returning = self.returns.read().await;
-        refund_each(leases).await;
-        drop(returning);
-        if !shares.is_empty() {
-            // An empty share says that no lease is out, so every earlier return must have arrived.
-            drop(self.returns.write().await);
-            refund_each(shares).await;
+    pub(super) async fn refund_all(self: Arc<Self>, Unspent { leases, mut shares }: Unspent) {
+        let Some(Leases { unreturned, clock, .. }) = &self.leases else { return };
+        let refund = |claim: Claim| {
+            self.clone().settle(claim, Settlement::Refund(claim.verdict.receipt.unwrap_or_else(Receipt::of_nothing)))
+        };
+        let return_lease = |claim: Claim| {
+            let id = (claim.digest, fastrand::u64(..));
+            unreturned.lock().insert(id, clock.now() + SHARES.window);
+            refund(claim).map_ok(move |_| unreturned.lock().remove(&id))
+        };
+        let _returning = self.returns.read().await;
+        leases.into_iter().map(return_lease).collect::<FuturesUnordered<_>>().count().await;
+        {
+            let (now, mut unreturned) = (clock.now(), unreturned.lock());
+            unreturned.retain(|_, lapses_at| now < *lapses_at);
+            // An empty share says that no lease is out. While one may be, the share is left to lapse.
+            let of_counter = |digest| (digest, 0)..=(digest, u64::MAX);
+            shares.retain(|share| unreturned.range(of_counter(share.digest ^ SHARE_MASK)).next().is_none());
         }
+        shares.into_iter().map(refund).collect::<FuturesUnordered<_>>().count().await;
     }
 
     /// Ends every lease, and waits until the store has what was left of them.

@@ -45,13 +45,12 @@ fn fits_without(leased: u64, Claim { terms, verdict, .. }: &Claim) -> bool {
     !verdict.blocked && verdict.used.saturating_sub(leased) + terms.cost <= terms.capacity
 }
 
-/// Whether leases could be all that keeps the claim out. A counter that is beyond the claim's `max` may have
-/// the leases of a larger one.
-fn may_be_kept_out(claim @ Claim { terms, verdict, .. }: &Claim) -> bool {
-    match verdict.used > terms.capacity {
-        true => !verdict.blocked && Terms { max: LEAST_CAPACITY, capacity: LEAST_CAPACITY, ..*terms }.allow_leases(),
-        false => terms.allow_leases() && fits_without(of(terms), claim),
-    }
+/// Whether leases could be all that keeps the claim out. Its own `max` does not bound them, since other
+/// requests may bring the key a larger one.
+fn may_be_kept_out(Claim { terms, verdict, .. }: &Claim) -> bool {
+    let is_large_or_passed = terms.capacity >= LEAST_CAPACITY || verdict.used > terms.capacity;
+    let at_least = Terms { max: LEAST_CAPACITY, capacity: LEAST_CAPACITY, ..*terms };
+    is_large_or_passed && !verdict.blocked && at_least.allow_leases()
 }
 
 /// If leases could be all that keeps these claims out, the questions to send along when they are asked again.
