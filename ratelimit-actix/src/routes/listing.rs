@@ -5,7 +5,7 @@
 
 use actix_web::dev::ResourceMap;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Listed {
     /// What actix calls the route: the first pattern of each scope and of the resource, joined.
     pub name: String,

@@ -60,10 +60,13 @@ impl Charging {
 
     /// Holds a call that only leases keep out until they have lapsed. Any other refusal is remembered.
     pub(super) async fn conclude_refusal(&mut self, mut asked_at: Micros) {
-        let (clock, has_leases) = (self.shared.memory.clock().clone(), self.shared.leases.is_some());
+        if self.shared.leases.is_none() {
+            return self.shared.refusals.remember(&self.claims, asked_at, |_| true);
+        }
+        let clock = self.shared.memory.clock().clone();
         let (mut answered, mut ask_at) = (Vec::new(), 0);
         for round in 0..MOST_QUESTIONS {
-            let Some(mut questions) = leases::questions(&self.claims).filter(|_| has_leases) else { break };
+            let Some(mut questions) = leases::questions(&self.claims) else { break };
             clock.sleep_until(ask_at).await;
             let asked_again_at = clock.now();
             // The store has refused the call once, so an outage does not admit it.
@@ -80,7 +83,7 @@ impl Charging {
             }
             ask_at = clock.now() + wait.min(FIRST_PAUSE << round);
         }
-        let is_sure = |claim: &Claim| !has_leases || leases::time_to_lapse(claim, &answered).is_none();
+        let is_sure = |claim: &Claim| leases::time_to_lapse(claim, &answered).is_none();
         self.shared.refusals.remember(&self.claims, asked_at, is_sure);
     }
 }

@@ -24,7 +24,7 @@ use std::{
 pub(super) use charging::Charging;
 use parking_lot::Mutex;
 pub(super) use slots::HeldSlot;
-use tokio::sync::{RwLock, Semaphore};
+use tokio::sync::Semaphore;
 
 use self::{breaker::Breaker, deadline::Deadline, leases::Leases, refusals::Refusals, turns::Turns};
 use super::claim::{Claim, Claims};
@@ -68,8 +68,6 @@ pub(super) struct Shared {
     refusals: Refusals,
     /// `None` if they are turned off.
     leases: Option<Leases>,
-    /// Read-locked while leases are on their way back, so that a stop can wait for that.
-    returns: RwLock<()>,
     turns: Arc<Turns>,
     late_calls: Arc<Semaphore>,
     breaker: Breaker,
@@ -93,7 +91,6 @@ impl Shared {
             deadline: Deadline(timeout),
             refusals: Refusals::new(memory.clock().clone()),
             leases: has_leases.then(|| Leases::new(memory.clock().clone())),
-            returns: RwLock::default(),
             memory,
             on_error,
             turns: Turns::new(),

@@ -18,7 +18,10 @@ use crate::{
 impl Leases {
     /// If a lease is on its way for one of the claims, what completes when some lease near it has been answered.
     pub(in super::super) fn on_its_way(&self, claims: &[Claim]) -> Option<Notified<'_>> {
-        claims.iter().filter(|_| claims.iter().all(Claim::may_lease)).find_map(|claim| {
+        if !claims.iter().all(Claim::may_lease) {
+            return None;
+        }
+        claims.iter().find_map(|claim| {
             let mut shard = self.shard(claim).lock();
             shard.find(claim)?.is_asking.then(|| self.answered[shard_of(claim)].notified())
         })

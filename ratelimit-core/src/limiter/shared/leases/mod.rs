@@ -18,7 +18,7 @@ use std::{
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 pub(super) use share::{questions, time_to_lapse};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, RwLock};
 
 use self::demand::Demand;
 use super::super::claim::Claim;
@@ -45,6 +45,8 @@ pub(super) struct Leases {
     shards: Box<[Mutex<Shard>; SHARDS]>,
     /// The returns that are on their way or have failed, by digest and a random number, with when their shares have lapsed.
     unreturned: Mutex<BTreeMap<(u128, u64), Micros>>,
+    /// Read-locked while leases are on their way back, so that a stop can wait for that.
+    returns: RwLock<()>,
     /// Whether the task that returns ended leases runs.
     is_tended: AtomicBool,
     /// Wakes that task from its rest.
@@ -146,6 +148,7 @@ impl Leases {
             clock,
             shards: Box::new(std::array::from_fn(|_| Mutex::default())),
             unreturned: Mutex::default(),
+            returns: RwLock::default(),
             is_tended: false.into(),
             granted: Arc::default(),
             answered: [const { Notify::const_new() }; _],

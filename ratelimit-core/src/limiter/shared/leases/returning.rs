@@ -29,7 +29,6 @@ use crate::{
 pub(super) const INTERVAL: Micros = 20_000;
 
 /// What is to go back to the store: each claim's cost, under its receipt.
-#[derive(Default)]
 pub(super) struct Unspent {
     leases: Vec<Claim>,
     shares: Vec<Claim>,
@@ -112,7 +111,7 @@ impl Shared {
 
     /// A failure has been logged, and leaves the weight charged.
     pub(super) async fn refund_all(self: Arc<Self>, Unspent { leases, mut shares }: Unspent) {
-        let Some(Leases { unreturned, clock, .. }) = &self.leases else { return };
+        let Some(Leases { unreturned, returns, clock, .. }) = &self.leases else { return };
         let refund = |claim: Claim| {
             self.clone().settle(claim, Settlement::Refund(claim.verdict.receipt.unwrap_or_else(Receipt::of_nothing)))
         };
@@ -121,7 +120,7 @@ impl Shared {
             unreturned.lock().insert(id, clock.now() + SHARES.window);
             refund(claim).map_ok(move |_| unreturned.lock().remove(&id))
         };
-        let _returning = self.returns.read().await;
+        let _returning = returns.read().await;
         leases.into_iter().map(return_lease).collect::<FuturesUnordered<_>>().count().await;
         {
             let (now, mut unreturned) = (clock.now(), unreturned.lock());
@@ -137,13 +136,14 @@ impl Shared {
     pub(in super::super::super) async fn return_leases(self: Arc<Self>) {
         let Some(leases) = &self.leases else { return };
         self.clone().refund_all(leases.take_unspent(Micros::MAX)).await;
-        drop(self.returns.write().await);
+        drop(leases.returns.write().await);
     }
 
     /// The same, for a limiter that is dropped. The process may be about to end, so it blocks, for `store_timeout` at most.
     pub(in super::super::super) fn return_leases_at_drop(self: &Arc<Self>) {
-        let unspent = self.leases.as_ref().map(|leases| leases.take_unspent(Micros::MAX)).unwrap_or_default();
-        if unspent.is_empty() && self.returns.try_write().is_ok() {
+        let Some(leases) = &self.leases else { return };
+        let unspent = leases.take_unspent(Micros::MAX);
+        if unspent.is_empty() && leases.returns.try_write().is_ok() {
             return;
         }
         let (shared, (done, is_done)) = (self.clone(), mpsc::channel());
