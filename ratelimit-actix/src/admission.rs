@@ -55,7 +55,9 @@ impl Admission {
     #[inline(always)]
     pub(crate) fn enter(&self, (limiter, request): (&Limiter, &HttpRequest), result: Result<(), Refusal>) -> Entry {
         result.map_err(|refusal| Box::new(limiter.reject(refusal).render(Some(request))))?;
-        self.permit.iter().for_each(|permit| surroundings::lengthen_wait(permit.next_wait()));
+        if let Some(wait) = self.permit.as_ref().and_then(|permit| permit.next_wait()) {
+            surroundings::lengthen_wait(wait);
+        }
         Ok(())
     }
 
@@ -143,8 +145,8 @@ pub(crate) struct Watching<'a>(&'a mut Option<Meter>);
 impl Drop for Watching<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.0.is_none() {
-            *self.0 = surroundings::meter();
+        if let Some(meter) = surroundings::meter() {
+            self.0.get_or_insert(meter);
         }
     }
 }
@@ -152,7 +154,7 @@ impl Drop for Watching<'_> {
 impl Drop for Admission {
     #[inline]
     fn drop(&mut self) {
-        match (self.permit.take(), self.meter.take()) {
+        match (self.permit.take(), &self.meter) {
             (Some(permit), None) => spare_permits::put_back(permit),
             (Some(permit), Some(meter)) => meter.take_over(permit),
             (None, _) => {}

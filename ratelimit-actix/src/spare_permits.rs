@@ -19,7 +19,12 @@ thread_local! {
 #[inline(always)]
 pub(crate) fn take(limiter: &Limiter) -> BoxedPermit {
     let spare = SPARE.with_borrow_mut(Vec::pop).filter(|permit| permit.is_from(limiter.core()));
-    spare.unwrap_or_else(|| Box::new(limiter.core().empty_permit().into_owned()))
+    spare.unwrap_or_else(|| allocate(limiter))
+}
+
+#[cold]
+fn allocate(limiter: &Limiter) -> BoxedPermit {
+    Box::new(limiter.core().empty_permit().into_owned())
 }
 
 /// Does what dropping the permit would.

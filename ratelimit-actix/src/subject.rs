@@ -34,6 +34,7 @@ impl<'a> RuleArguments<'a> {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct RequestSubject<'a, 'v> {
     pub limiter: &'a Limiter,
     pub request: &'a HttpRequest,
@@ -51,11 +52,15 @@ impl Subject for RequestSubject<'_, '_> {
     #[inline(always)]
     fn with_value<R>(&self, position: usize, placeholder: &Placeholder, read: impl FnOnce(Value<'_>) -> R) -> R {
         let is_anonymous = matches!(placeholder.source(), Source::Client) && self.limiter.has_no_identity(self.request);
-        if is_anonymous || matches!(placeholder.source(), Source::Ip) {
-            self.lacked_identity.update(|lacked| lacked || is_anonymous);
-            return read(self.address().map_or(Value::Missing, Value::Address));
+        if is_anonymous {
+            self.lacked_identity.set(true);
+        } else if !matches!(placeholder.source(), Source::Ip) {
+            return self.with_other_value(position, placeholder, read);
         }
-        self.with_other_value(position, placeholder, read)
+        match self.address() {
+            Some(address) => read(Value::Address(address)),
+            None => read(Value::Missing),
+        }
     }
 
     fn each_computed_value(&self, each: &mut dyn FnMut(Value<'_>)) -> bool {
@@ -80,7 +85,7 @@ impl Subject for RequestSubject<'_, '_> {
 
 impl RequestSubject<'_, '_> {
     #[inline(never)]
-    fn with_other_value<R>(&self, position: usize, placeholder: &Placeholder, read: impl FnOnce(Value<'_>) -> R) -> R {
+    fn with_other_value<R>(self, position: usize, placeholder: &Placeholder, read: impl FnOnce(Value<'_>) -> R) -> R {
         match placeholder.source() {
             Source::Client | Source::User | Source::Tenant => self.limiter.with_identity(self.request, |identity| {
                 self.lacked_identity.update(|lacked| lacked || identity.is_none());

@@ -93,11 +93,9 @@ pub(crate) fn wait() -> Duration {
     Duration::from_micros(CURRENT.get().wait.max(0).unsigned_abs())
 }
 
-#[inline]
+#[cold]
 pub(crate) fn lengthen_wait(wait: Duration) {
-    if !wait.is_zero() {
-        change_frame(|frame| frame.wait = frame.wait.max(wait.as_micros() as i64));
-    }
+    change_frame(|frame| frame.wait = frame.wait.max(wait.as_micros() as i64));
 }
 
 pub(crate) fn outer_limiter() -> usize {

@@ -161,6 +161,17 @@ async fn peek_takes_the_plan_and_serialises_as_plain_numbers() {
 }
 
 #[actix_web::test]
+async fn amounts_that_a_rule_gets_at_start_up_never_wrap_either() {
+    let (logs, (limiter, _)) = (Logs::start(), Limiter::for_tests());
+    let rule = |max: i64, cost: i64| rule!(name = "configured", key = "<id>", max = max, cost = cost, window = "1h");
+    for (max, cost) in [(0, 0), (-1, 1), (5, -1), (5, 6), (i64::MAX, i64::MAX)] {
+        assert_eq!(limiter.check(&rule(max, cost), 1).await.unwrap_err().reason(), Reason::NeverFits, "{max} {cost}");
+    }
+    assert_eq!(limiter.check(&rule(i64::MAX, 2), 1).await.unwrap().remaining(), Some(99_999_999_999_998));
+    assert_eq!(logs.lines_with("10^14 stands in").len(), 1);
+}
+
+#[actix_web::test]
 async fn the_ietf_style_names_the_unit_of_slots_and_the_window_of_a_calendar() {
     let slots = rule!(name = "ietf-slots", concurrent = 3, headers = true);
     let daily = rule!(name = "ietf-daily", max = 100_000_000_000_000_u64, window = "calendar day");

@@ -270,3 +270,18 @@ async fn one_requests_refusal_never_reaches_anothers_response() {
     let replies = futures_util::future::join_all(["/", "/?checks", "/"].map(|uri| client.send(get(uri)))).await;
     assert_eq!(replies.iter().map(|it| it.header("cache-control")).collect::<Vec<_>>(), [None, Some("no-store"), None]);
 }
+
+#[actix_web::test]
+async fn in_memory_an_awaited_hit_and_a_slot_count_for_any_length_of_time() {
+    let (limiter, clock) = Limiter::for_tests();
+    let failures = rule!(name = "long-awaited", key = "<id>", max = 1, window = "1m", count = "failures");
+    for rule in [failures, rule!(name = "long-held", key = "<id>", concurrent = 1)] {
+        let _permit = limiter.check(&rule, 1).await.unwrap();
+        for _ in 0..2 {
+            clock.advance(seconds(86_400));
+            assert_eq!(limiter.peek(rule.name(), 1).await.unwrap().used, 1, "{}", rule.name());
+            clock.advance(seconds(86_400));
+            assert_eq!(limiter.check(&rule, 1).await.unwrap_err().reason(), Reason::Exhausted, "{}", rule.name());
+        }
+    }
+}

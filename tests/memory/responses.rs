@@ -75,6 +75,30 @@ async fn headers_show_the_rule_closest_to_exhaustion_in_any_layer() {
 }
 
 #[actix_web::test]
+async fn a_handlers_own_limit_headers_are_replaced_whole_or_kept_whole() {
+    let (limit, remaining, reset) = ("ratelimit-limit", "ratelimit-remaining", "ratelimit-reset");
+    for (own, expected) in [
+        (vec![(limit, "7")], ["50", "49", "60"]),
+        (vec![(reset, "7"), (reset, "8")], ["50", "49", "60"]),
+        (vec![(limit, "7"), (remaining, "many"), (reset, "9")], ["50", "49", "60"]),
+        (vec![(limit, "70"), (remaining, "69"), (reset, "9")], ["50", "49", "60"]),
+        (vec![(limit, "7"), (remaining, "6"), (reset, "9")], ["7", "6", "9"]),
+    ] {
+        let sent = own.clone();
+        let handler = move || {
+            let mut response = HttpResponse::Ok();
+            sent.iter().for_each(|header| _ = response.append_header(*header));
+            std::future::ready(response.finish())
+        };
+        let guard = RateLimit::new([rule!(name = "over-a-handler", max = 50, window = "1m")]);
+        let client = start(App::new().app_data(Limiter::for_tests().0).wrap(guard).route("/", web::to(handler))).await;
+        let headers = client.send(app::get("/")).await.headers;
+        let values = [limit, remaining, reset].map(|name| headers.get_all(name).collect::<Vec<_>>());
+        assert_eq!(values, expected.map(|value| [value]), "{own:?}");
+    }
+}
+
+#[actix_web::test]
 async fn header_numbers_are_right_at_every_length() {
     for max in [1, 2, 10, 11, 100, 101, 1000, 1001, 9999, 10_000, 10_001, 1_000_000, u32::MAX] {
         let (client, ..) = guarded(Limiter::builder(), [rule!(name = "any-length", max = max, window = "1d")]).await;

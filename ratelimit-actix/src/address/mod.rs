@@ -85,22 +85,27 @@ impl Addresses {
 
     #[inline(always)]
     pub(crate) fn client(&self, head: &RequestHead) -> Option<IpAddr> {
-        let peer = head.peer_addr.as_ref().map(|peer| peer.ip());
-        if (self.hops.is_some() || !self.proxies.is_empty()) && self.trusts(peer) {
-            return self.forwarded_client(head).or(peer).or(self.no_peer);
+        if (self.hops.is_some() || !self.proxies.is_empty()) && self.trusts(head) {
+            return self.forwarded_client(head).or(self.peer(head));
         }
         if is_sampled() {
             self.warn_if_forwarded(head);
         }
-        peer.or(self.no_peer)
+        self.peer(head)
     }
 
-    fn trusts(&self, peer: Option<IpAddr>) -> bool {
-        let is_listed = peer.or(self.no_peer).is_some_and(|peer| self.proxies.contains(peer));
-        self.hops.is_some() || is_listed || (peer.is_none() && self.proxies.contains_unix())
+    #[inline]
+    fn peer(&self, head: &RequestHead) -> Option<IpAddr> {
+        head.peer_addr.as_ref().map_or_else(|| self.no_peer, |peer| Some(peer.ip()))
+    }
+
+    fn trusts(&self, head: &RequestHead) -> bool {
+        let is_listed = self.peer(head).is_some_and(|peer| self.proxies.contains(peer));
+        self.hops.is_some() || is_listed || (head.peer_addr.is_none() && self.proxies.contains_unix())
     }
 
     /// The first untrusted entry, or else the last trusted one that can be read.
+    #[inline(never)]
     fn forwarded_client(&self, head: &RequestHead) -> Option<IpAddr> {
         let syntax = match self.header.as_str() {
             "forwarded" => Syntax::Forwarded,
@@ -152,7 +157,9 @@ impl Addresses {
 /// A worker's first requests and then a few, so that not every one pays for looking at these headers.
 #[inline]
 fn is_sampled() -> bool {
-    thread_local!(static SEEN: Cell<u32> = const { Cell::new(0) });
-    let seen = SEEN.replace(SEEN.get().wrapping_add(1));
-    seen < 1024 || seen.is_multiple_of(61)
+    // It counts up from below zero, and then goes round.
+    thread_local!(static TURN: Cell<i32> = const { Cell::new(-1024) });
+    let turn = TURN.get();
+    TURN.set(if turn < 60 { turn + 1 } else { 0 });
+    turn <= 0
 }

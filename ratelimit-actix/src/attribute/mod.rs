@@ -14,7 +14,7 @@ use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, dev::Payload}
 use ratelimit_core::{Value, tables::Site};
 
 use self::visit::{Read, Visit};
-use crate::{boxing::unless_already, surroundings::Surroundings};
+use crate::{boxing, surroundings::Surroundings};
 
 /// Links the handlers in a module to the rules that are written beside it.
 pub trait Controller {
@@ -117,6 +117,11 @@ pub trait Respond {
 impl<R: Responder> Respond for R {
     #[inline]
     fn respond(self, request: &HttpRequest) -> HttpResponse {
-        unless_already(self.respond_to(request), HttpResponse::map_into_boxed_body)
+        let mut response = Some(self.respond_to(request));
+        match boxing::already(&mut response) {
+            Some(boxed) => Option::take(boxed),
+            None => response.map(HttpResponse::map_into_boxed_body),
+        }
+        .expect("the response is taken once")
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use actix_web::{
-    Error,
+    Error, HttpResponse,
     body::MessageBody,
     dev::{Service, ServiceRequest, ServiceResponse, forward_ready},
     http::Method,
@@ -21,13 +21,14 @@ use super::RateLimit;
 use crate::{
     Limiter,
     admission::{Admission, Entry},
-    boxing::unless_already,
+    boxing,
     routes::Routes,
     subject::RuleArguments,
     surroundings::Surroundings,
 };
 
 type Reply<B = actix_web::body::BoxBody> = Result<ServiceResponse<B>, Error>;
+type BoxedReply = Pin<Box<dyn Future<Output = Reply>>>;
 
 /// The service that [`RateLimit`] wraps around another.
 #[derive(Debug)]
@@ -52,15 +53,17 @@ where
     fn call(&self, request: ServiceRequest) -> Self::Future {
         let (mut surroundings, mut admission) = (Surroundings::new(), Admission::default());
         let entered = surroundings.enter();
-        let state = match self.guard.check(&request, &self.routes, &mut admission) {
-            Answer::Ready(entry) => proceed(&*self.service, request, entry),
-            Answer::Pending(pending) => {
-                State::boxed(proceed_later(self.service.clone(), request, pending, mem::take(&mut admission)))
+        let reply = match self.guard.check(&request, &self.routes, &mut admission) {
+            Answer::Ready(Ok(())) => {
+                let inner = self.service.call(request);
+                drop((admission.watch_for_meter(), entered));
+                return GuardFuture { state: State::Admitted { inner }, admission, surroundings };
             }
+            Answer::Ready(Err(refusal)) => refuse(request, refusal),
+            Answer::Pending(pending) => proceed_later(self.service.clone(), request, pending, &mut admission),
         };
-        drop(admission.watch_for_meter());
         drop(entered);
-        GuardFuture { state, admission, surroundings }
+        GuardFuture { state: State::Boxed { reply }, admission, surroundings }
     }
 }
 
@@ -79,28 +82,32 @@ impl RateLimit {
     }
 }
 
-#[inline(always)]
-fn proceed<S: Service<ServiceRequest>>(service: &S, request: ServiceRequest, entry: Entry) -> State<S::Future> {
-    match entry {
-        Ok(()) => State::Admitted { inner: service.call(request) },
-        Err(refusal) => State::boxed(ready(Ok(request.into_response(*refusal)))),
-    }
+#[cold]
+#[allow(clippy::boxed_local, reason = "freeing the box here keeps that code off an admitted request's way")]
+fn refuse(request: ServiceRequest, refusal: Box<HttpResponse>) -> BoxedReply {
+    Box::pin(ready(Ok(request.into_response(*refusal))))
 }
 
-async fn proceed_later<S, B>(
+#[cold]
+fn proceed_later<S, B>(
     service: Rc<S>,
     request: ServiceRequest,
     pending: Pending<Decision<'static>>,
-    mut admission: Admission,
-) -> Reply
+    admission: &mut Admission,
+) -> BoxedReply
 where
-    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error>,
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
     B: MessageBody + 'static,
 {
-    let decision = pending.await;
-    let entry = admission.record((Limiter::of(request.request()), request.request()), decision);
-    let state = proceed(&*service, request, entry);
-    GuardFuture { state, admission, surroundings: Surroundings::new() }.await
+    let mut admission = mem::take(admission);
+    Box::pin(async move {
+        let decision = pending.await;
+        if let Err(refusal) = admission.record((Limiter::of(request.request()), request.request()), decision) {
+            return Ok(request.into_response(*refusal));
+        }
+        let state = State::Admitted { inner: service.call(request) };
+        GuardFuture { state, admission, surroundings: Surroundings::new() }.await
+    })
 }
 
 pin_project! {
@@ -118,13 +125,7 @@ pin_project! {
     enum State<F> {
         Admitted { #[pin] inner: F },
         /// A refusal, or a wait for a shared store.
-        Boxed { reply: Pin<Box<dyn Future<Output = Reply>>> },
-    }
-}
-
-impl<F> State<F> {
-    fn boxed(reply: impl Future<Output = Reply> + 'static) -> Self {
-        Self::Boxed { reply: Box::pin(reply) }
+        Boxed { reply: BoxedReply },
     }
 }
 
@@ -152,7 +153,10 @@ impl<F: Future<Output = Reply<B>>, B: MessageBody + 'static> Future for GuardFut
             this.state.set(State::Boxed { reply });
             return poll;
         }
-        unless_already(poll, |poll| poll.map_ok(ServiceResponse::map_into_boxed_body))
+        match boxing::already(&mut poll) {
+            Some(boxed) => mem::replace(boxed, Poll::Pending),
+            None => poll.map_ok(ServiceResponse::map_into_boxed_body),
+        }
     }
 }
 

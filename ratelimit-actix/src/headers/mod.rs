@@ -6,7 +6,7 @@
 mod ietf;
 
 use std::{
-    cmp::Reverse,
+    cmp::{self, Reverse},
     sync::LazyLock,
     time::{Duration, UNIX_EPOCH},
 };
@@ -83,23 +83,32 @@ impl Figures {
     fn slack(self) -> (u64, Reverse<u64>) {
         (self.remaining, Reverse(self.reset))
     }
+
+    /// Whether these are closer to exhaustion than the figures in a response, or those are no numbers.
+    #[inline(never)]
+    fn is_closer_than(self, remaining: &HeaderValue, reset: Option<&HeaderValue>) -> bool {
+        let read = |value: &HeaderValue| value.to_str().ok()?.parse().ok();
+        let reset = reset.and_then(read).unwrap_or(0);
+        read(remaining).is_none_or(|remaining| self.slack() < Self { limit: 0, remaining, reset }.slack())
+    }
 }
 
 /// Writes one layer's limit headers.
-#[inline(always)]
+#[inline(never)]
 pub(crate) fn write(headers: &mut HeaderMap, style: HeaderStyle, standings: impl Iterator<Item = Standing>) {
     if style == HeaderStyle::Ietf {
         std::hint::cold_path();
         return ietf::write(headers, &standings.collect::<Vec<_>>());
     }
-    let (mut closest, is_unix_time) = (None::<Figures>, style == HeaderStyle::XRateLimitUnixTime);
-    for it in standings {
-        let reset = if is_unix_time { unix_time_after(it.reset()) } else { it.reset_seconds() };
-        let figures = Figures { limit: it.limit(), remaining: it.remaining(), reset };
-        if closest.is_none_or(|closest| figures.slack() < closest.slack()) {
-            closest = Some(figures);
-        }
-    }
+    let figures = |it: Standing| Figures {
+        limit: it.limit(),
+        remaining: it.remaining(),
+        reset: if style == HeaderStyle::XRateLimitUnixTime { unix_time_after(it.reset()) } else { it.reset_seconds() },
+    };
+    // `min_by_key` is not inlined, and passing its state through memory costs 10 ns.
+    let (mut all, closer) =
+        (standings.map(figures), |one, other| cmp::min_by_key(one, other, |it: &Figures| it.slack()));
+    let closest = all.next().map(|first| all.fold(first, closer));
     match (closest, style) {
         (None, _) | (_, HeaderStyle::None) => {}
         (Some(closest), HeaderStyle::RateLimit) => write_closest::<false>(headers, closest),
@@ -107,16 +116,33 @@ pub(crate) fn write(headers: &mut HeaderMap, style: HeaderStyle, standings: impl
     }
 }
 
-/// With the names known at compile time, hashing them costs less.
+/// With the names known at compile time, none is cloned.
 fn write_closest<const IS_PREFIXED: bool>(headers: &mut HeaderMap, own: Figures) {
-    let [limit, remaining, reset] = if IS_PREFIXED { PREFIXED } else { PLAIN };
-    let read = |name: &HeaderName| headers.get(name)?.to_str().ok()?.parse().ok();
-    let inner = read(&remaining).map(|remaining| Figures { limit: 0, remaining, reset: read(&reset).unwrap_or(0) });
-    if inner.is_none_or(|inner| own.slack() < inner.slack()) {
-        headers.insert(limit, number(own.limit));
-        headers.insert(remaining, number(own.remaining));
-        headers.insert(reset, number(own.reset));
+    static NAMES: [[HeaderName; 3]; 2] = [PLAIN, PREFIXED];
+    let ([_, remaining, reset], names_before) = (&NAMES[usize::from(IS_PREFIXED)], headers.len_keys());
+    let must_replace = match headers.get(remaining) {
+        Some(inner) => own.is_closer_than(inner, headers.get(reset)),
+        // Appending is quicker than inserting, and does the same if all three names are new.
+        None => {
+            put::<IS_PREFIXED>(own, |name, value| headers.append(name, value));
+            headers.len_keys() < names_before + 3
+        }
+    };
+    if must_replace {
+        replace::<IS_PREFIXED>(headers, own);
     }
+}
+
+#[inline(never)]
+fn replace<const IS_PREFIXED: bool>(headers: &mut HeaderMap, figures: Figures) {
+    put::<IS_PREFIXED>(figures, |name, value| drop(headers.insert(name, value)));
+}
+
+fn put<const IS_PREFIXED: bool>(figures: Figures, mut set: impl FnMut(HeaderName, HeaderValue)) {
+    let [limit, remaining, reset] = if IS_PREFIXED { PREFIXED } else { PLAIN };
+    set(limit, number(figures.limit));
+    set(remaining, number(figures.remaining));
+    set(reset, number(figures.reset));
 }
 
 /// What every refusal's response carries, whoever made its body.
@@ -154,8 +180,9 @@ pub(crate) fn whole_seconds(span: Duration) -> u32 {
     (span.as_secs() + u64::from(span.subsec_nanos() > 0)).try_into().unwrap_or(u32::MAX)
 }
 
-/// A header value, without allocating if the number has up to four digits.
-#[inline(always)]
+/// A header value, without allocating if the number has up to four digits. Out of line, it clones
+/// straight into the caller's argument; a copy just after the clone would stall the CPU.
+#[inline(never)]
 fn number(value: u64) -> HeaderValue {
     // Their text is static, so that a clone counts no references.
     static SMALL: LazyLock<Box<[HeaderValue]>> = LazyLock::new(|| {
@@ -164,6 +191,12 @@ fn number(value: u64) -> HeaderValue {
     });
     match SMALL.get(usize::try_from(value).unwrap_or(usize::MAX)) {
         Some(small) => small.clone(),
-        None => HeaderValue::from_str(itoa::Buffer::new().format(value)).unwrap_or_else(|_| value.into()),
+        None => large_number(value),
     }
+}
+
+/// It allocates once, where `HeaderValue::from` would twice.
+#[cold]
+fn large_number(value: u64) -> HeaderValue {
+    HeaderValue::from_str(itoa::Buffer::new().format(value)).unwrap_or_else(|_| value.into())
 }

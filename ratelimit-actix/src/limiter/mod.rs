@@ -136,13 +136,18 @@ impl Limiter {
     #[inline]
     pub(crate) fn warn_if_identity_came_late(request: &HttpRequest) {
         if request.extensions().contains::<Identity>() {
-            Self::of(request).0.logged.late_identity.call_once(|| {
-                tracing::warn!(
-                    target: "ratelimit",
-                    "an Identity appeared after a rule had counted the request by its address; the last `.wrap` runs first, so wrap auth after `RateLimit`, or with auth as an extractor use a key such as `<user.id>`"
-                );
-            });
+            Self::warn_of_late_identity(request);
         }
+    }
+
+    #[cold]
+    fn warn_of_late_identity(request: &HttpRequest) {
+        Self::of(request).0.logged.late_identity.call_once(|| {
+            tracing::warn!(
+                target: "ratelimit",
+                "an Identity appeared after a rule had counted the request by its address; the last `.wrap` runs first, so wrap auth after `RateLimit`, or with auth as an extractor use a key such as `<user.id>`"
+            );
+        });
     }
 }
 

@@ -75,6 +75,18 @@ impl Terms {
             lease_ms: 0,
         }
     }
+
+    /// A `max` of 0 gives a capacity of 0, which nothing fits.
+    #[inline]
+    pub(crate) fn set_max(&mut self, max: u64) {
+        (self.max, self.capacity) = (max.max(1), max);
+    }
+
+    /// A cost below zero fits no capacity.
+    #[inline]
+    pub(crate) fn set_cost(&mut self, cost: i64) {
+        self.cost = cost.try_into().unwrap_or(u64::MAX);
+    }
 }
 
 /// A counter's answer to one charge or settlement. A store with algorithms of its own fills in a
@@ -100,6 +112,9 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    pub(crate) const EMPTY: Self =
+        Self { fits: false, blocked: false, used: 0, reset: 0, wait: 0, receipt: None, lease: 0 };
+
     /// The allowance left out of `capacity`.
     #[inline]
     pub fn remaining(&self, capacity: u64) -> u64 {

@@ -19,7 +19,7 @@ pub fn client_address(address: IpAddr) -> IpAddr {
 impl Address {
     #[inline]
     pub(super) fn ipv4(self) -> Option<u32> {
-        (self.0 >> 32 == 0xffff).then_some(self.0 as u32)
+        ((self.0 >> 64) as u64 | (self.0 as u64 >> 32 ^ 0xffff) == 0).then_some(self.0 as u32)
     }
 
     /// The IPv4 address in a transition form, and how many leading bits it takes to hold it.

@@ -61,8 +61,10 @@ pub(crate) enum Reading {
 #[derive(Debug)]
 pub(crate) struct Key {
     bytes: Bytes,
-    /// The address that the key counts. If `bytes` is empty, it is not yet written there.
+    /// The address that the key counts.
     address: Option<Address>,
+    /// Whether `bytes` hold the whole key. Until then it is at most the address.
+    is_buffered: bool,
     reading: Reading,
     ipv6_prefix: u8,
     by_account: bool,
@@ -76,14 +78,23 @@ impl Key {
     #[inline]
     pub(crate) fn new(reading: Reading, ipv6_prefix: u8) -> Self {
         let (bytes, address) = (Bytes::new(), None);
-        Self { bytes, address, reading, ipv6_prefix, by_account: false, stand_ins: 0, may_have_moved: false }
+        Self {
+            bytes,
+            address,
+            is_buffered: false,
+            reading,
+            ipv6_prefix,
+            by_account: false,
+            stand_ins: 0,
+            may_have_moved: false,
+        }
     }
 
     /// Reads the key's bytes.
     #[inline(always)]
     pub(crate) fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> R {
         match self.address {
-            Some(address) if self.bytes.is_empty() => with_address_bytes(address, self.ipv6_prefix, read),
+            Some(address) if !self.is_buffered => with_address_bytes(address, self.ipv6_prefix, read),
             _ => read(&self.bytes),
         }
     }
@@ -97,34 +108,38 @@ impl Key {
     /// Appends the value of one placeholder. After an error, the key is unchanged.
     #[inline(always)]
     pub(crate) fn push(&mut self, placeholder: &Placeholder, value: Value<'_>) -> Result<(), BadValue> {
+        let Value::Address(address) = value else { return self.push_buffered(placeholder, value) };
         // Most keys are one address, which is hashed without passing through the buffer.
-        if let (Source::Ip | Source::Client, Value::Address(address)) = (&placeholder.source, value)
-            && self.bytes.is_empty()
-            && self.address.is_none()
-        {
-            self.address = Some(self.client(address.into()));
-            return Ok(());
+        let (address, is_first) = (Address::from(address), self.address.is_none() && !self.is_buffered);
+        if is_first && matches!(placeholder.source, Source::Ip | Source::Client) {
+            self.address = Some(self.client(address));
+        } else {
+            self.append_address(placeholder, address);
         }
-        if let Some(address) = self.address.filter(|_| self.bytes.is_empty()) {
-            self.push_address(address);
-        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push_buffered(&mut self, placeholder: &Placeholder, value: Value<'_>) -> Result<(), BadValue> {
+        self.start_buffering();
         match value {
             Value::Text(text) => self.push_text(placeholder, text),
             other => self.append(placeholder, other),
         }
     }
 
+    fn start_buffering(&mut self) {
+        if let Some(address) = self.address.filter(|_| !self.is_buffered) {
+            self.push_address(address);
+        }
+        self.is_buffered = true;
+    }
+
     fn append(&mut self, placeholder: &Placeholder, value: Value<'_>) -> Result<(), BadValue> {
         match (&placeholder.source, value) {
             (_, Value::Missing) => Err(BadValue::Missing),
-            (Source::Ip | Source::Client | Source::Computed, Value::Address(address)) => {
-                let address = self.client(address.into());
-                self.push_address(address);
-                self.address = Some(address);
-                Ok(())
-            }
             (_, Value::Address(address)) => {
-                self.push_stand_in(address);
+                self.append_address(placeholder, address.into());
                 Ok(())
             }
             (_, Value::Client { identity, address }) => self.push_client(placeholder, identity, address),
@@ -150,8 +165,20 @@ impl Key {
         }
     }
 
+    #[inline(never)]
+    fn append_address(&mut self, placeholder: &Placeholder, address: Address) {
+        if !matches!(placeholder.source, Source::Ip | Source::Client | Source::Computed) {
+            return self.push_stand_in(address);
+        }
+        self.start_buffering();
+        let address = self.client(address);
+        self.push_address(address);
+        self.address = Some(address);
+    }
+
     /// Appends the client's address in place of a missing value.
-    pub(crate) fn push_stand_in(&mut self, address: IpAddr) {
+    pub(crate) fn push_stand_in(&mut self, address: impl Into<Address>) {
+        self.start_buffering();
         let address = self.client(address.into());
         self.push_address(address);
         self.by_account = true;
@@ -159,9 +186,13 @@ impl Key {
     }
 
     /// The IPv4 address that this one carries, or else itself.
-    #[inline(always)]
+    #[inline]
     fn client(&mut self, address: Address) -> Address {
-        let Some((ipv4, bits)) = address.ipv4().map_or_else(|| address.carried(), |_| None) else { return address };
+        if address.ipv4().is_some() { address } else { self.ipv6_client(address) }
+    }
+
+    fn ipv6_client(&mut self, address: Address) -> Address {
+        let Some((ipv4, bits)) = address.carried() else { return address };
         // With a shorter prefix, format 1 gave different clients one counter, which is left to expire.
         let had_own_counter = self.ipv6_prefix >= bits;
         self.may_have_moved |= had_own_counter;

@@ -4,10 +4,11 @@ use std::num::NonZero;
 
 use smallvec::SmallVec;
 
+use super::steer::Counter;
 use crate::{
     algorithm::{AWAITED_WAIT, Terms, Verdict},
     clock::{Micros, SECOND},
-    rule::{Period, Policy},
+    rule::{Period, Policy, Rule},
     store::{CounterId, MemoryCharge},
 };
 
@@ -41,6 +42,23 @@ pub(super) struct Claim {
 }
 
 impl Claim {
+    /// The rule's claim on this counter, with the terms as they are written.
+    #[inline]
+    pub(super) fn new(rule: &Rule, (counter, digest): Counter) -> Self {
+        Self {
+            counter,
+            digest,
+            terms: rule.terms,
+            policy: rule.policy,
+            verdict: Verdict::EMPTY,
+            is_remote: false,
+            is_repeat: false,
+            is_refunded: false,
+            expired_cost: 0,
+            spelling: None,
+        }
+    }
+
     pub(super) fn can_refuse(&self) -> bool {
         self.terms.cost > 0 && !self.terms.shadow
     }

@@ -48,8 +48,9 @@ impl Permit<'_> {
         let (limiter, claims) = (&*self.limiter, &mut self.claims);
         let (earlier, mut keys) = (claims.len(), SeenKeys::default());
         for (rule, subject) in rules {
+            self.may_be_open |= rule.terms.hold > 0;
             let before = claims.len();
-            if let Err(obstacle) = limiter.resolve(rule, &subject, claims, &mut keys) {
+            if let Err(obstacle) = limiter.resolve(rule, subject, claims, &mut keys) {
                 cold_path();
                 claims.truncate(before);
                 if let Some(refusal) = limiter.conclude_obstacle(rule, obstacle, &keys) {
@@ -58,9 +59,7 @@ impl Permit<'_> {
                 }
             }
         }
-        let added = &mut claims[earlier..];
-        self.may_be_open |= added.iter().any(Claim::is_open);
-        let answer = limiter.charge(added, &mut keys);
+        let answer = limiter.charge(&mut claims[earlier..], &mut keys);
         if !matches!(answer, Answer::Ready(Ok(()))) {
             cold_path();
             claims.truncate(earlier);
@@ -70,7 +69,7 @@ impl Permit<'_> {
 }
 
 impl Limiter {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn charge(&self, claims: &mut [Claim], keys: &mut SeenKeys) -> Deciding {
         if claims.iter().any(|claim| claim.policy.wait_ms > 0) {
             return self.charge_or_wait(claims, mem::take(keys));

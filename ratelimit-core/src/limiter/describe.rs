@@ -89,7 +89,7 @@ impl Limiter {
             per_request: settings.filter(varies).map(|(_, option)| option).collect(),
             count: policy.count.as_str(),
             clear_on_success: policy.clear_on_success,
-            block: span(changes.block.unwrap_or(rule.block)),
+            block: span(changes.block.unwrap_or(rule.terms.block)),
             wait: span(u64::from(policy.wait_ms) * 1000),
             headers: match policy.shown {
                 Shown::Always => "always",

@@ -1,10 +1,17 @@
 //! Finding the counter that an operator means, by a rule's name and a key's values or handle.
 
-use super::{Limiter, claim::Claims, read_key::read_key, resolve::burst, steer::Steering, subject::Given};
+use super::{
+    Limiter,
+    claim::{Claim, Claims},
+    read_key::read_key,
+    resolve::burst,
+    steer::Steering,
+    subject::Given,
+};
 use crate::{
     grammar::{Algorithm, ConfigError, ConfigErrorKind, MAX_AMOUNT, PerRequest},
     key::{Key, KeyHandle, KeyValues, Reading},
-    rule::{Period, Rule},
+    rule::{Period, Rule, allowance},
 };
 
 /// One key under one rule.
@@ -52,39 +59,35 @@ impl Limiter {
         let (mut key, subject) = (Key::new(Reading::Folded, self.0.ipv6_prefix), (given, None));
         let has_values = given.values.handle().is_none();
         if has_values {
-            read_key(&mut key, rule, &subject)?;
+            read_key(&mut key, rule, subject)?;
         }
         let handle = given.values.handle().unwrap_or_else(|| self.handle(rule.set, &key));
         let mut steering = *self.steer_rule(rule, &mut None);
         self.steer_key(rule, handle, &mut steering);
-        let in_range = |amount: i64| amount.clamp(0, MAX_AMOUNT as i64) as u64;
         let max = match (given.amounts[PerRequest::Max as usize], rule.max()) {
-            (Some(own), _) => Some(steering.max(in_range(own), true)),
+            (Some(own), _) => Some(steering.max(allowance(own), true)),
             (None, Some(fixed)) => Some(steering.max(fixed, false)),
             (None, None) => steering.changes.max.filter(|_| steering.has_own_max),
         };
         let limit = match (max, rule.set.algorithm) {
-            (Some(max @ 1..), Algorithm::Bucket) => match burst(rule, &subject).map(|burst| burst.map(in_range)) {
+            (Some(max @ 1..), Algorithm::Bucket) => match burst(rule, subject).map(|burst| burst.map(allowance)) {
                 Ok(written) => Some(steering.burst(rule, written, max)),
                 Err(_) => steering.changes.burst.filter(|_| steering.has_own_burst),
             },
             _ => max,
         };
-        let mut claim = self.claim(
-            rule,
-            self.counter(rule.set, handle, steering.epoch),
-            max.unwrap_or(MAX_AMOUNT),
-            0,
-            &steering.changes,
-        );
-        claim.terms.capacity = limit.unwrap_or(MAX_AMOUNT);
+        let mut claim = Claim::new(rule, self.counter(rule.set, handle, steering.epoch));
+        steering.change(rule, &mut claim.terms, false);
+        claim.terms.set_max(max.unwrap_or(MAX_AMOUNT));
+        (claim.terms.capacity, claim.terms.cost) = (limit.unwrap_or(MAX_AMOUNT), 0);
+        self.apply_hold(&mut claim);
         // Only a request knows its `resets_at`, and reading needs none.
         if rule.set.period != Period::Supplied {
-            drop(self.apply_period(rule, &subject, &mut claim));
+            drop(self.apply_period(rule, subject, &mut claim));
         }
         let mut claims = vec![claim];
         if has_values {
-            self.complete_claim(rule, &subject, &key, &mut claims)?;
+            self.complete_claim(rule, subject, &key, &mut claims)?;
         }
         let text = (has_values && !rule.key.may_be_secret()).then(|| key.parts().text());
         Ok(Located { handle, text, claims: claims.into(), limit, steering })

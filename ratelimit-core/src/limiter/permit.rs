@@ -1,6 +1,6 @@
 //! An admitted call, and whatever is left to do for it.
 
-use std::{borrow::Cow, cell::Cell, mem, sync::Arc, time::Duration};
+use std::{borrow::Cow, cell::Cell, hint::cold_path, mem, sync::Arc, time::Duration};
 
 use tokio::task::JoinSet;
 
@@ -97,14 +97,13 @@ impl Permit<'_> {
         self.claims.iter().filter_map(Standing::of)
     }
 
-    /// How long the same call would now have to wait, even if a later rule refuses this one. It is
-    /// zero unless this call used up an allowance.
+    /// If this call used up an allowance, how long the same call would now have to wait, even if a later
+    /// rule refuses this one.
     #[inline]
-    pub fn next_wait(&self) -> Duration {
-        let stays = |claim: &&Claim| {
-            claim.verdict.wait > 0 && claim.policy.count == Count::All && claim.can_refuse() && !claim.is_slot()
-        };
-        Duration::from_micros(self.claims.iter().filter(stays).map(Claim::wait).max().unwrap_or(0))
+    pub fn next_wait(&self) -> Option<Duration> {
+        let stays = |claim: &&Claim| claim.policy.count == Count::All && claim.can_refuse() && !claim.is_slot();
+        let used_up = self.claims.iter().filter(|claim| claim.verdict.wait > 0).inspect(|_| cold_path());
+        used_up.filter(stays).map(Claim::wait).max().map(Duration::from_micros)
     }
 
     /// Whether it awaits an outcome or holds a slot.
@@ -152,7 +151,10 @@ impl Permit<'_> {
         if self.is_open() {
             self.abandon();
         }
-        self.extra = None;
+        if self.extra.is_some() {
+            cold_path();
+            self.extra = None;
+        }
     }
 
     /// Closes it and leaves it empty with its room, for an adapter to reuse.

@@ -1,5 +1,7 @@
 //! From a subject's values to a rule's key.
 
+use std::hint::cold_path;
+
 use super::subject::Subject;
 use crate::{
     grammar::{ConfigError, ConfigErrorKind, Placeholder},
@@ -9,7 +11,7 @@ use crate::{
 
 /// Fills `key` with one value for each of the rule's placeholders. Returns a bit for each that had none.
 #[inline(always)]
-pub(super) fn read_key<S: Subject>(key: &mut Key, rule: &Rule, subject: &S) -> Result<u16, ConfigError> {
+pub(super) fn read_key<S: Subject>(key: &mut Key, rule: &Rule, subject: S) -> Result<u16, ConfigError> {
     let (placeholders, mut missing) = (rule.key.placeholders(), 0);
     if rule.key.is_computed() {
         return read_computed_key(key, rule, subject);
@@ -28,14 +30,17 @@ pub(super) fn read_key<S: Subject>(key: &mut Key, rule: &Rule, subject: &S) -> R
             let address = subject.address().ok_or_else(|| bad_value(rule, placeholder, fault, S::ADVICE_IF_MISSING))?;
             key.push_stand_in(address);
         }
-        missing |= u16::from(key.stand_ins != stand_ins) << position;
+        if key.stand_ins != stand_ins {
+            cold_path();
+            missing |= 1 << position;
+        }
     }
     Ok(missing)
 }
 
 #[cold]
 #[inline(never)]
-fn read_computed_key<S: Subject>(key: &mut Key, rule: &Rule, subject: &S) -> Result<u16, ConfigError> {
+fn read_computed_key<S: Subject>(key: &mut Key, rule: &Rule, subject: S) -> Result<u16, ConfigError> {
     let (placeholder, mut count, mut result) = (&rule.key.placeholders()[0], 0, Ok(()));
     let mut push = |value: Value<'_>| {
         count += 1;

@@ -1,20 +1,18 @@
 //! From a rule and a subject to a claim: whether the rule applies, to which counter, with what numbers.
 
-use std::num::NonZero;
+use std::{hint::cold_path, iter, num::NonZero};
 
 use super::{
     Limiter,
     claim::{Claim, PAST_END},
     read_key::read_key,
-    steer::{Counter, Steering},
+    steer::Steering,
     subject::Subject,
     witness::SeenKeys,
 };
 use crate::{
-    algorithm::{LEAST_HOLD, Terms, Verdict},
     clock::{Micros, SECOND},
-    controls::Override,
-    grammar::{Algorithm, ConfigError, ConfigErrorKind, Count, MAX_AMOUNT, PerRequest},
+    grammar::{Algorithm, ConfigError, ConfigErrorKind, PerRequest},
     key::{Key, Reading},
     observe,
     rule::{Period, Rule, Setting},
@@ -48,7 +46,7 @@ impl Limiter {
     pub(super) fn resolve(
         &self,
         rule: &Rule,
-        subject: &impl Subject,
+        subject: impl Subject,
         claims: &mut Vec<Claim>,
         keys: &mut SeenKeys,
     ) -> Result<(), Obstacle> {
@@ -57,6 +55,7 @@ impl Limiter {
         let is_off =
             !self.0.is_enabled || (is_steered && self.steer_rule(rule, &mut steered).changes.enabled == Some(false));
         if is_off || amount(rule, PerRequest::When, subject)? == 0 {
+            cold_path();
             return Ok(());
         }
         let mut key = Key::new(Reading::Folded, self.0.ipv6_prefix);
@@ -69,43 +68,40 @@ impl Limiter {
         if self.0.witnesses.is_some() {
             keys.add(rule, &key, counter.0, handle);
         }
-        let steering = match &steered {
-            None => &Steering::NONE,
+        match &steered {
             Some(it) if it.blocked_for > 0 => return Err(Obstacle::Blocked(it.blocked_for)),
             Some(it) if it.changes.enabled == Some(false) => return Ok(()),
-            Some(it) => it,
-        };
-        if key.counted_address().is_some_and(|address| self.0.allowed.holds(address)) {
-            return Ok(());
+            _ if self.is_allowed(&key) => return Ok(()),
+            _ => {}
         }
-        let never_fits = || Obstacle::NeverFits { is_shadow: steering.changes.shadow.unwrap_or(rule.policy.shadow) };
-        let allowance = |option, amount: i64| {
-            if amount > MAX_AMOUNT as i64 {
-                state.amount_log.call_once(|| observe::out_of_range(rule.name(), option, amount));
-            }
-            amount.clamp(0, MAX_AMOUNT as i64) as u64
-        };
-        let max = match (subject.amount(PerRequest::Max), rule.setting(PerRequest::Max)) {
-            (None, Setting::Fixed(fixed)) => steering.max(allowance("max", *fixed), false),
-            (given, setting) => {
-                let own = given.or_else(|| setting.get(subject.request())).ok_or_else(needs_request)?;
-                steering.max(allowance("max", own), true)
-            }
-        };
-        let cost = u64::try_from(amount(rule, PerRequest::Cost, subject)?).map_err(|_| never_fits())?;
-        let claim = claims.push_mut(self.claim(rule, counter, max, cost, &steering.changes));
-        if rule.set.algorithm == Algorithm::Bucket && max > 0 {
-            let written = burst(rule, subject)?.map(|burst| allowance("burst", burst));
-            claim.terms.capacity = steering.burst(rule, written, max);
+        // Unlike `push`, this makes room first, and so builds the claim in its place.
+        claims.extend(iter::once_with(|| Claim::new(rule, counter)));
+        let Some(claim) = claims.last_mut() else { return Ok(()) };
+        let (terms, own_max) = (&mut claim.terms, per_request(rule, PerRequest::Max, subject)?);
+        if let Some(max) = own_max {
+            terms.set_max(state.allowance(rule, "max", max));
         }
-        if !matches!(rule.set.period, Period::Rolling) {
+        if let Some(cost) = per_request(rule, PerRequest::Cost, subject)? {
+            terms.set_cost(cost);
+        }
+        if let Some(steering) = &steered {
+            steering.change(rule, terms, own_max.is_some());
+        }
+        if terms.algorithm == Algorithm::Bucket && terms.capacity > 0 {
+            cold_path();
+            let written = burst(rule, subject)?.map(|burst| state.allowance(rule, "burst", burst));
+            terms.capacity = steered.as_ref().unwrap_or(&Steering::NONE).burst(rule, written, terms.max);
+        }
+        self.apply_hold(claim);
+        if matches!(rule.set.period, Period::Calendar(_) | Period::Supplied) {
             self.apply_period(rule, subject, claim)?;
         }
         if let Some(wait) = subject.wait() {
             claim.policy.wait_ms = wait.as_millis() as u32;
         }
-        if claim.terms.capacity < cost.max(1) {
-            return Err(never_fits());
+        if claim.terms.capacity < claim.terms.cost.max(1) {
+            cold_path();
+            return Err(Obstacle::NeverFits { is_shadow: claim.terms.shadow });
         }
         if rule.policy.clear_on_success || key.may_have_moved {
             self.complete_claim(rule, subject, &key, claims)?;
@@ -113,57 +109,32 @@ impl Limiter {
         Ok(())
     }
 
-    /// The claim of `cost` on the key's counter. A `max` of 0 gives a capacity of 0.
-    #[inline(always)]
-    pub(super) fn claim(
-        &self,
-        rule: &Rule,
-        (counter, digest): Counter,
-        max: u64,
-        cost: u64,
-        changes: &Override,
-    ) -> Claim {
-        let (Rule { set, policy, .. }, block) = (rule, changes.block.unwrap_or(rule.block));
-        let hold = if self.0.shared.is_some() { LEAST_HOLD } else { HOLD_IN_MEMORY };
-        let terms = Terms {
-            algorithm: set.algorithm,
-            window: changes.window.unwrap_or(set.window),
-            max: max.max(1),
-            capacity: max,
-            cost,
-            ends_at: 0,
-            block,
-            hold: if policy.depends_on_outcome() { hold } else { 0 },
-            spelling: policy.clear_on_success.into(),
-            blocks_on_keep: block > 0 && policy.count != Count::All,
-            shadow: changes.shadow.unwrap_or(policy.shadow),
-            lease_ms: 0,
-        };
-        Claim {
-            counter,
-            digest,
-            terms,
-            policy: *policy,
-            verdict: Verdict::default(),
-            is_remote: false,
-            is_repeat: false,
-            is_refunded: false,
-            expired_cost: 0,
-            spelling: None,
+    #[inline]
+    fn is_allowed(&self, key: &Key) -> bool {
+        let allowed = &self.0.allowed;
+        !allowed.is_empty() && key.counted_address().is_some_and(|address| allowed.holds(address))
+    }
+
+    /// Suits the hold of an awaited hit or a slot to the store. A shared store's slots are renewed in place of held.
+    #[inline]
+    pub(super) fn apply_hold(&self, claim: &mut Claim) {
+        if claim.is_open() {
+            cold_path();
+            claim.terms.hold = match self.0.shared {
+                None => HOLD_IN_MEMORY,
+                Some(_) if claim.is_slot() => 0,
+                Some(_) => claim.terms.hold,
+            };
         }
     }
 
-    /// Gives a slot its hold, or the claim the end of its period.
+    /// Gives the claim the end of its period.
     #[cold]
     #[inline(never)]
-    pub(super) fn apply_period(&self, rule: &Rule, subject: &impl Subject, claim: &mut Claim) -> Result<(), Obstacle> {
+    pub(super) fn apply_period(&self, rule: &Rule, subject: impl Subject, claim: &mut Claim) -> Result<(), Obstacle> {
         let (clock, is_shared) = (self.0.memory.clock(), self.0.shared.is_some());
         let (date, end) = match &rule.set.period {
-            Period::Rolling => return Ok(()),
-            Period::InProgress => {
-                claim.terms.hold = if is_shared { 0 } else { HOLD_IN_MEMORY };
-                return Ok(());
-            }
+            Period::Rolling | Period::InProgress => return Ok(()),
             Period::Calendar(boundaries) => {
                 let date = clock.date();
                 (date, boundaries.after(date))
@@ -189,7 +160,7 @@ impl Limiter {
     pub(super) fn complete_claim(
         &self,
         rule: &Rule,
-        subject: &impl Subject,
+        subject: impl Subject,
         key: &Key,
         claims: &mut Vec<Claim>,
     ) -> Result<(), ConfigError> {
@@ -216,15 +187,27 @@ impl Limiter {
 
 /// A bucket's size, if it is not `max`.
 #[inline]
-pub(super) fn burst(rule: &Rule, subject: &impl Subject) -> Result<Option<i64>, Obstacle> {
+pub(super) fn burst(rule: &Rule, subject: impl Subject) -> Result<Option<i64>, Obstacle> {
     match rule.setting(PerRequest::Burst) {
         Setting::Unset => Ok(subject.amount(PerRequest::Burst)),
         _ => amount(rule, PerRequest::Burst, subject).map(Some),
     }
 }
 
+/// The option's number, unless it is the one that the rule's terms already hold.
 #[inline(always)]
-fn amount(rule: &Rule, option: PerRequest, subject: &impl Subject) -> Result<i64, Obstacle> {
+fn per_request(rule: &Rule, option: PerRequest, subject: impl Subject) -> Result<Option<i64>, Obstacle> {
+    match rule.setting(option) {
+        Setting::Fixed(_) => Ok(subject.amount(option)),
+        _ => {
+            cold_path();
+            amount(rule, option, subject).map(Some)
+        }
+    }
+}
+
+#[inline(always)]
+fn amount(rule: &Rule, option: PerRequest, subject: impl Subject) -> Result<i64, Obstacle> {
     subject.amount(option).or_else(|| rule.setting(option).get(subject.request())).ok_or_else(needs_request)
 }
 

@@ -74,6 +74,6 @@ impl Standing {
     /// The same in seconds, rounded up, as a header gives it.
     #[inline]
     pub fn reset_seconds(&self) -> u64 {
-        self.reset.div_ceil(SECOND)
+        self.reset.saturating_add(SECOND - 1) / SECOND
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Limiter;
 use crate::{
+    algorithm::Terms,
     clock::Micros,
     controls::Override,
     key::{Key, KeyHandle},
@@ -32,19 +33,27 @@ impl Steering {
 
     /// The `max` in force. The rule's override is a ceiling on a request's own, so that it neither raises a
     /// plan nor admits a suspended customer.
-    #[inline(always)]
     pub(super) fn max(&self, written: u64, is_per_request: bool) -> u64 {
         choose(self.changes.max, written, is_per_request && !self.has_own_max)
     }
 
-    /// The same for a bucket's size, which is `max` unless one is written.
+    /// Changes a claim's terms, whose `max` may be its request's own.
+    #[cold]
+    pub(super) fn change(&self, rule: &Rule, terms: &mut Terms, is_max_per_request: bool) {
+        terms.set_max(self.max(terms.capacity, is_max_per_request));
+        terms.window = self.changes.window.unwrap_or(terms.window);
+        terms.shadow = self.changes.shadow.unwrap_or(terms.shadow);
+        terms.block = self.changes.block.unwrap_or(terms.block);
+        terms.blocks_on_keep = rule.policy.blocks_on_keep(terms.block);
+    }
+
+    /// A bucket's size in force, which is `max` unless one is written.
     pub(super) fn burst(&self, rule: &Rule, written: Option<u64>, max: u64) -> u64 {
         let is_per_request = written.is_some() && written != rule.burst();
         choose(self.changes.burst, written.unwrap_or(max), is_per_request && !self.has_own_burst)
     }
 }
 
-#[inline(always)]
 fn choose(changed: Option<u64>, written: u64, is_ceiling: bool) -> u64 {
     changed.map_or(written, |changed| if is_ceiling { changed.min(written) } else { changed })
 }

@@ -10,7 +10,8 @@ use crate::{
 /// What a rule is applied to: a request, a handler's arguments, or values given in a call.
 ///
 /// An adapter for a framework implements this and passes it to [`Permit::decide`](crate::Permit::decide).
-pub trait Subject {
+/// A subject is a reference, or a few of them.
+pub trait Subject: Copy {
     /// Ends the message for a placeholder that has neither a value nor an address to stand in.
     const ADVICE_IF_MISSING: &str = "pass a value, or the client's address in its place";
 

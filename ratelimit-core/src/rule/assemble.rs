@@ -4,6 +4,7 @@ use jiff::tz::TimeZone;
 
 use super::{Period, Policy, Rule, RuleBuilder, Setting, Shown, catalog, period::Boundaries};
 use crate::{
+    algorithm::{LEAST_HOLD, Terms},
     clock::micros,
     grammar::{self, Combination, ConfigError, Count, bail},
 };
@@ -29,14 +30,28 @@ impl RuleBuilder {
         let Some((algorithm, window)) = period.counting().or(rolling) else {
             bail!("`window` is missing; add `.window(\"1m\")`")
         };
-        let policy = self.policy();
+        let (policy, block) = (self.policy(), micros(self.block));
         let max = if is_set(&self.concurrent) { self.concurrent } else { self.max };
+        let mut terms = Terms {
+            block,
+            hold: if policy.depends_on_outcome() || period == Period::InProgress { LEAST_HOLD } else { 0 },
+            spelling: policy.clear_on_success.into(),
+            blocks_on_keep: policy.blocks_on_keep(block),
+            shadow: policy.shadow,
+            ..Terms::new(algorithm, 1, window)
+        };
+        if let Some(max) = max.fixed() {
+            terms.set_max(max);
+        }
+        if let Setting::Fixed(cost) = self.cost {
+            terms.set_cost(cost);
+        }
         let mut rule = Rule {
             set: catalog::counter_set(name, algorithm, window, period, self.location)?,
             key: catalog::template(self.key),
             settings: [self.when, max, self.cost, self.burst, self.resets_at],
             key_from: self.key_from,
-            block: micros(self.block),
+            terms,
             policy,
             location: self.location,
             serial: 0,

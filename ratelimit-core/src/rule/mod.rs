@@ -12,10 +12,11 @@ use std::{any::TypeId, fmt, time::Duration};
 pub use builder::RuleBuilder;
 pub(crate) use period::{Period, SLOT_LIFE};
 pub use setting::{Amount, moment};
-pub(crate) use setting::{KeySetting, Setting};
+pub(crate) use setting::{KeySetting, Setting, allowance};
 pub use span::Span;
 
 use crate::{
+    algorithm::Terms,
     clock::Micros,
     grammar::{Algorithm, Count, OnError, PerRequest, Template},
     observe::Admissions,
@@ -29,7 +30,8 @@ pub struct Rule {
     /// In the order of [`PerRequest`].
     pub(crate) settings: [Setting; 5],
     pub(crate) key_from: Option<KeySetting>,
-    pub(crate) block: Micros,
+    /// The terms as they are written. Each claim starts from a copy, and adds what its call brings.
+    pub(crate) terms: Terms,
     pub(crate) policy: Policy,
     pub(crate) location: Location,
     /// Rises with each rule that the process builds, so that the newest of a name is known.
@@ -104,6 +106,11 @@ impl Policy {
     pub(crate) fn depends_on_outcome(self) -> bool {
         self.count != Count::All || self.clear_on_success
     }
+
+    /// Whether a block of this length starts at a kept outcome, and not at a refusal.
+    pub(crate) fn blocks_on_keep(self, block: Micros) -> bool {
+        block > 0 && self.count != Count::All
+    }
 }
 
 /// Where a rule is written.
@@ -159,6 +166,12 @@ impl Rule {
             && self.key_from.as_ref().is_none_or(|key| key.takes == TypeId::of::<R>())
     }
 
+    /// The same rule on other counters of its name.
+    pub(crate) fn on(&self, set: &'static CounterSet) -> Self {
+        Self { set, terms: Terms { algorithm: set.algorithm, window: set.window, ..self.terms }, ..self.clone() }
+    }
+
+    #[inline]
     pub(crate) fn setting(&self, option: PerRequest) -> &Setting {
         &self.settings[option as usize]
     }

@@ -51,6 +51,12 @@ impl<T: Amount> Amount for &T {
     }
 }
 
+/// A `max` or `burst` within the range that stores keep exact.
+#[inline]
+pub(crate) fn allowance(amount: i64) -> u64 {
+    amount.clamp(0, MAX_AMOUNT as i64) as u64
+}
+
 /// A `resets_at` as a number, which is never zero and stays exact in Lua.
 pub fn moment(date: impl Into<SystemTime>) -> i64 {
     unix_micros(date.into()).clamp(1, 1 << 52) as i64
@@ -112,7 +118,7 @@ impl Setting {
     #[inline]
     pub(crate) fn fixed(&self) -> Option<u64> {
         match self {
-            Self::Fixed(amount) => Some((*amount).clamp(0, MAX_AMOUNT as i64) as u64),
+            Self::Fixed(amount) => Some(allowance(*amount)),
             _ => None,
         }
     }

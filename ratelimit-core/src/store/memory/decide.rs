@@ -16,16 +16,19 @@ pub(crate) trait MemoryCharge {
 
 impl MemoryStore {
     /// Charges every counter or none, as [`algorithm::charge_all`] does.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn charge_all(&self, charges: &mut [impl MemoryCharge]) {
         match charges {
-            [charge] => self.charge_one(charge.parts()),
+            [charge] => {
+                let (counter, terms, verdict) = charge.parts();
+                self.charge_one(*counter, terms, verdict);
+            }
             _ => self.admit_several(charges).unwrap_or_else(|| self.charge_several(charges)),
         }
     }
 
     #[inline(always)]
-    fn charge_one(&self, (&counter, terms, verdict): (&CounterId, &Terms, &mut Verdict)) {
+    fn charge_one(&self, counter: CounterId, terms: &Terms, verdict: &mut Verdict) {
         let mut shard = self.0.shard(counter).lock();
         let entry = shard.find_mut(Fingerprint::new(counter.hash));
         // Read after the lookup, the clock takes its time while the entry is on its way from RAM.
@@ -34,13 +37,16 @@ impl MemoryStore {
             #[inline(always)]
             |entry| entry.with_room_to_spare(terms, now),
         ) {
-            *verdict = state.admit(terms, now);
+            let admitted = state.admit(terms, now);
+            drop(shard);
+            *verdict = admitted;
         } else {
             *verdict = self.update(shard, counter, terms, |state| state.charge(terms, now, || fastrand::u32(..)));
         }
     }
 
     /// Charges counters that all exist and have room to spare. With any other, it does nothing.
+    #[inline(never)]
     fn admit_several(&self, charges: &mut [impl MemoryCharge]) -> Option<()> {
         let (now, mut states) = (self.0.clock.now(), SmallVec::<[_; 4]>::new());
         for (counter, terms, _) in charges.iter_mut().map(MemoryCharge::parts) {

@@ -42,7 +42,8 @@ pub struct MemoryStore(Arc<Inner>);
 
 struct Inner {
     clock: Clock,
-    hasher: SipHasher13,
+    /// The keys of [`MemoryStore::hash`].
+    secret: (u64, u64),
     digest_hasher: FixedState,
     tables: Slots<Table>,
     /// The indexes of `tables` that are in use.
@@ -105,7 +106,7 @@ impl MemoryStore {
             controls: Arc::new(Controls::new(clock.clone())),
             tracker: Arc::new(Tracker::new(clock.clone())),
             clock,
-            hasher: SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1)),
+            secret: (secret.hash_one(0), secret.hash_one(1)),
             digest_hasher: FixedState::with_seed(secret.hash_one(2)),
             tables: Slots::new(),
             in_use: RwLock::default(),
@@ -162,7 +163,7 @@ impl MemoryStore {
     /// The keyed hash that stands for a key. No client can craft a collision without its secret.
     #[inline(always)]
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
-        let mut hasher = self.0.hasher;
+        let mut hasher = SipHasher13::new_with_keys(self.0.secret.0, self.0.secret.1);
         match *key {
             // An IPv4 address. The same bytes as two integers spare the hasher its loops.
             [a, b, c, d, kind] => {

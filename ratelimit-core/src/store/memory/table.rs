@@ -92,7 +92,7 @@ impl Shard {
         // Most entries are in or beside the bucket that their hash names. Touching it now fetches it
         // together with the control bytes, and not after them.
         let home = fingerprint.0 as usize & self.0.num_buckets().wrapping_sub(1);
-        std::hint::black_box(self.0.get_bucket(home).map(|entry| entry.tagged));
+        std::hint::black_box(self.0.get_bucket(home).map_or(0, |entry| entry.tagged));
         self.0.find_mut(fingerprint.0, |entry| entry.fingerprint() == fingerprint)
     }
 
