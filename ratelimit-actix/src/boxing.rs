@@ -6,6 +6,6 @@ use std::any::Any;
 
 /// The value, if it is a `Boxed` already.
 #[inline]
-pub(crate) fn already<Boxed: 'static>(value: &mut impl Any) -> Option<&mut Boxed> {
+pub(crate) fn already_boxed<Boxed: 'static>(value: &mut impl Any) -> Option<&mut Boxed> {
     (value as &mut dyn Any).downcast_mut()
 }

@@ -33,12 +33,15 @@ impl<T> Slots<T> {
 
     #[inline]
     pub(crate) fn get_or_init(&self, index: u16, make: impl FnOnce() -> T) -> &T {
-        self.first.get(usize::from(index)).and_then(OnceLock::get).unwrap_or_else(|| self.search(index.into(), make))
+        self.first
+            .get(usize::from(index))
+            .and_then(OnceLock::get)
+            .unwrap_or_else(|| self.init_or_get_later(index.into(), make))
     }
 
     #[cold]
     #[inline(never)]
-    fn search(&self, index: usize, make: impl FnOnce() -> T) -> &T {
+    fn init_or_get_later(&self, index: usize, make: impl FnOnce() -> T) -> &T {
         self.first
             .get(index)
             .unwrap_or_else(|| &self.later[index / PAGE].get_or_init(new_page)[index % PAGE])

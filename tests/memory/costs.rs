@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use actix_web::{HttpRequest, get, web};
 use fastrand::Rng;
 use jiff::{Timestamp, tz::TimeZone};
-use ratelimit_actix::{HeaderStyle, Limiter, Meter, Reason, Rule, rate_limit, rule};
+use ratelimit_actix::{Algorithm, HeaderStyle, Limiter, Meter, Reason, Rule, rate_limit, rule};
 
 use crate::{
     guarded, serve_all,
@@ -167,6 +167,9 @@ async fn amounts_that_a_rule_gets_at_start_up_never_wrap_either() {
     for (max, cost) in [(0, 0), (-1, 1), (5, -1), (5, 6), (i64::MAX, i64::MAX)] {
         assert_eq!(limiter.check(&rule(max, cost), 1).await.unwrap_err().reason(), Reason::NeverFits, "{max} {cost}");
     }
+    let bucket = Rule::builder("unread-burst").max(5).window("1h").algorithm(Algorithm::Bucket).burst_from(|_: &u8| 9);
+    let refusal = limiter.check(&bucket.key("<id>").build().unwrap(), 1).cost(-1).await.unwrap_err();
+    assert_eq!(refusal.reason(), Reason::NeverFits, "a negative cost refuses before a later option is read");
     assert_eq!(limiter.check(&rule(i64::MAX, 2), 1).await.unwrap().remaining(), Some(99_999_999_999_998));
     assert_eq!(logs.lines_with("10^14 stands in").len(), 1);
 }

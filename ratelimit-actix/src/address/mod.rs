@@ -157,7 +157,7 @@ impl Addresses {
 /// A worker's first requests and then a few, so that not every one pays for looking at these headers.
 #[inline]
 fn is_sampled() -> bool {
-    // It counts up from below zero, and then goes round.
+    // The first thousand are sampled, while the turn is below zero, and then one in 61.
     thread_local!(static TURN: Cell<i32> = const { Cell::new(-1024) });
     let turn = TURN.get();
     TURN.set(if turn < 60 { turn + 1 } else { 0 });

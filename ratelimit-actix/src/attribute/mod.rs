@@ -14,7 +14,7 @@ use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, dev::Payload}
 use ratelimit_core::{Value, tables::Site};
 
 use self::visit::{Read, Visit};
-use crate::{boxing, surroundings::Surroundings};
+use crate::{boxing::already_boxed, surroundings::Surroundings};
 
 /// Links the handlers in a module to the rules that are written beside it.
 pub trait Controller {
@@ -118,7 +118,7 @@ impl<R: Responder> Respond for R {
     #[inline]
     fn respond(self, request: &HttpRequest) -> HttpResponse {
         let mut response = Some(self.respond_to(request));
-        match boxing::already(&mut response) {
+        match already_boxed(&mut response) {
             Some(boxed) => Option::take(boxed),
             None => response.map(HttpResponse::map_into_boxed_body),
         }

@@ -21,7 +21,7 @@ use super::RateLimit;
 use crate::{
     Limiter,
     admission::{Admission, Entry},
-    boxing,
+    boxing::already_boxed,
     routes::Routes,
     subject::RuleArguments,
     surroundings::Surroundings,
@@ -153,7 +153,7 @@ impl<F: Future<Output = Reply<B>>, B: MessageBody + 'static> Future for GuardFut
             this.state.set(State::Boxed { reply });
             return poll;
         }
-        match boxing::already(&mut poll) {
+        match already_boxed(&mut poll) {
             Some(boxed) => mem::replace(boxed, Poll::Pending),
             None => poll.map_ok(ServiceResponse::map_into_boxed_body),
         }

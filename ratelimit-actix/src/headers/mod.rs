@@ -105,7 +105,7 @@ pub(crate) fn write(headers: &mut HeaderMap, style: HeaderStyle, standings: impl
         remaining: it.remaining(),
         reset: if style == HeaderStyle::XRateLimitUnixTime { unix_time_after(it.reset()) } else { it.reset_seconds() },
     };
-    // `min_by_key` is not inlined, and passing its state through memory costs 10 ns.
+    // `Iterator::min_by_key` is not inlined, and passing its state through memory costs 10 ns.
     let (mut all, closer) =
         (standings.map(figures), |one, other| cmp::min_by_key(one, other, |it: &Figures| it.slack()));
     let closest = all.next().map(|first| all.fold(first, closer));

@@ -76,16 +76,10 @@ impl Terms {
         }
     }
 
-    /// A `max` of 0 gives a capacity of 0, which nothing fits.
+    /// Sets the capacity too, so a bucket's `burst` comes after this. A `max` of 0 leaves no capacity.
     #[inline]
     pub(crate) fn set_max(&mut self, max: u64) {
         (self.max, self.capacity) = (max.max(1), max);
-    }
-
-    /// A cost below zero fits no capacity.
-    #[inline]
-    pub(crate) fn set_cost(&mut self, cost: i64) {
-        self.cost = cost.try_into().unwrap_or(u64::MAX);
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    /// The rule's claim on this counter, with the terms as they are written.
+    /// The rule's claim on this counter, with its starting [`terms`](Rule::terms).
     #[inline]
     pub(super) fn new(rule: &Rule, (counter, digest): Counter) -> Self {
         Self {

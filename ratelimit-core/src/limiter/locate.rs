@@ -77,7 +77,7 @@ impl Limiter {
             _ => max,
         };
         let mut claim = Claim::new(rule, self.counter(rule.set, handle, steering.epoch));
-        steering.change(rule, &mut claim.terms, false);
+        steering.apply_to(&mut claim.terms, rule, false);
         claim.terms.set_max(max.unwrap_or(MAX_AMOUNT));
         (claim.terms.capacity, claim.terms.cost) = (limit.unwrap_or(MAX_AMOUNT), 0);
         self.apply_hold(&mut claim);

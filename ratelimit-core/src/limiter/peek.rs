@@ -139,7 +139,7 @@ impl Limiter {
         self.load_controls().await.or_else(|error| if has_no_controls(&error) { Ok(()) } else { Err(error) })?;
         // A guard or another instance may still apply the rule as it was before it was rebuilt.
         for set in catalog::sets(rule.name()) {
-            claims.append(&mut self.locate(&rule.on(set), &given)?.claims);
+            claims.append(&mut self.locate(&rule.with_set(set), &given)?.claims);
         }
         match &self.0.shared {
             Some(shared) => {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     clock::{Micros, SECOND},
-    grammar::{Algorithm, ConfigError, ConfigErrorKind, PerRequest},
+    grammar::{Algorithm, ConfigError, ConfigErrorKind, MAX_AMOUNT, PerRequest},
     key::{Key, Reading},
     observe,
     rule::{Period, Rule, Setting},
@@ -76,20 +76,22 @@ impl Limiter {
         }
         // Unlike `push`, this makes room first, and so builds the claim in its place.
         claims.extend(iter::once_with(|| Claim::new(rule, counter)));
-        let Some(claim) = claims.last_mut() else { return Ok(()) };
+        let claim = claims.last_mut().expect("a claim was just added");
         let (terms, own_max) = (&mut claim.terms, per_request(rule, PerRequest::Max, subject)?);
         if let Some(max) = own_max {
-            terms.set_max(state.allowance(rule, "max", max));
-        }
-        if let Some(cost) = per_request(rule, PerRequest::Cost, subject)? {
-            terms.set_cost(cost);
+            terms.set_max(state.checked_allowance(rule, "max", max));
         }
         if let Some(steering) = &steered {
-            steering.change(rule, terms, own_max.is_some());
+            steering.apply_to(terms, rule, own_max.is_some());
+        }
+        let never_fits = Obstacle::NeverFits { is_shadow: terms.shadow };
+        if let Some(cost) = per_request(rule, PerRequest::Cost, subject)? {
+            let Ok(cost) = cost.try_into() else { return Err(never_fits) };
+            terms.cost = cost;
         }
         if terms.algorithm == Algorithm::Bucket && terms.capacity > 0 {
             cold_path();
-            let written = burst(rule, subject)?.map(|burst| state.allowance(rule, "burst", burst));
+            let written = burst(rule, subject)?.map(|burst| state.checked_allowance(rule, "burst", burst));
             terms.capacity = steered.as_ref().unwrap_or(&Steering::NONE).burst(rule, written, terms.max);
         }
         self.apply_hold(claim);
@@ -101,7 +103,7 @@ impl Limiter {
         }
         if claim.terms.capacity < claim.terms.cost.max(1) {
             cold_path();
-            return Err(Obstacle::NeverFits { is_shadow: claim.terms.shadow });
+            return Err(never_fits);
         }
         if rule.policy.clear_on_success || key.may_have_moved {
             self.complete_claim(rule, subject, &key, claims)?;
@@ -115,7 +117,7 @@ impl Limiter {
         !allowed.is_empty() && key.counted_address().is_some_and(|address| allowed.holds(address))
     }
 
-    /// Suits the hold of an awaited hit or a slot to the store. A shared store's slots are renewed in place of held.
+    /// Replaces a provisional hold. In memory a hold never lapses, and a shared store's slot has none, since it is renewed.
     #[inline]
     pub(super) fn apply_hold(&self, claim: &mut Claim) {
         if claim.is_open() {
@@ -194,11 +196,11 @@ pub(super) fn burst(rule: &Rule, subject: impl Subject) -> Result<Option<i64>, O
     }
 }
 
-/// The option's number, unless it is the one that the rule's terms already hold.
+/// The number that the call brings or the rule computes. A fixed one within range is in the rule's terms already.
 #[inline(always)]
 fn per_request(rule: &Rule, option: PerRequest, subject: impl Subject) -> Result<Option<i64>, Obstacle> {
     match rule.setting(option) {
-        Setting::Fixed(_) => Ok(subject.amount(option)),
+        Setting::Fixed(amount) if (0..=MAX_AMOUNT as i64).contains(amount) => Ok(subject.amount(option)),
         _ => {
             cold_path();
             amount(rule, option, subject).map(Some)

@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 
 use crate::{
     controls::{Override, Overrides},
-    grammar::{ConfigError, MAX_AMOUNT, PerRequest, Template, bail},
+    grammar::{ConfigError, MAX_AMOUNT, Template, bail},
     observe::{self, Throttle},
-    rule::{Rule, Setting, allowance, catalog},
+    rule::{Rule, allowance, catalog},
     slots::Slots,
     tables,
 };
@@ -142,7 +142,7 @@ impl RuleState {
 
     /// A `max` or `burst` within the range that stores keep exact. One above it is logged once.
     #[inline]
-    pub(super) fn allowance(&self, rule: &Rule, option: &str, amount: i64) -> u64 {
+    pub(super) fn checked_allowance(&self, rule: &Rule, option: &str, amount: i64) -> u64 {
         if amount > MAX_AMOUNT as i64 {
             self.amount_log.call_once(|| observe::out_of_range(rule.name(), option, amount));
         }
@@ -178,10 +178,6 @@ impl RuleState {
 
     #[cold]
     fn adopt(&self, rule: &Rule) {
-        // `rule!` takes any `max` that is known only at run time, and the rule's terms hold it clamped.
-        if let Setting::Fixed(max) = rule.setting(PerRequest::Max) {
-            self.allowance(rule, "max", *max);
-        }
         let mut applied = self.applied.lock();
         if self.applied_serial.fetch_max(rule.serial, Relaxed) < rule.serial {
             *applied = Some(Box::new(catalog::mark_used(rule)));

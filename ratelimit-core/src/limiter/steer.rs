@@ -37,9 +37,9 @@ impl Steering {
         choose(self.changes.max, written, is_per_request && !self.has_own_max)
     }
 
-    /// Changes a claim's terms, whose `max` may be its request's own.
+    /// Changes a claim's terms, whose `max` may be its request's own. Their capacity must not yet be a `burst`.
     #[cold]
-    pub(super) fn change(&self, rule: &Rule, terms: &mut Terms, is_max_per_request: bool) {
+    pub(super) fn apply_to(&self, terms: &mut Terms, rule: &Rule, is_max_per_request: bool) {
         terms.set_max(self.max(terms.capacity, is_max_per_request));
         terms.window = self.changes.window.unwrap_or(terms.window);
         terms.shadow = self.changes.shadow.unwrap_or(terms.shadow);

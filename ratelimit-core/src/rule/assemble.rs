@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 
 use super::{Period, Policy, Rule, RuleBuilder, Setting, Shown, catalog, period::Boundaries};
 use crate::{
-    algorithm::{LEAST_HOLD, Terms},
+    algorithm::Terms,
     clock::micros,
     grammar::{self, Combination, ConfigError, Count, bail},
 };
@@ -31,21 +31,20 @@ impl RuleBuilder {
             bail!("`window` is missing; add `.window(\"1m\")`")
         };
         let (policy, block) = (self.policy(), micros(self.block));
-        let max = if is_set(&self.concurrent) { self.concurrent } else { self.max };
+        let max = match if is_set(&self.concurrent) { self.concurrent } else { self.max } {
+            Setting::Fixed(..0) => Setting::Fixed(0),
+            other => other,
+        };
         let mut terms = Terms {
+            cost: self.cost.fixed().unwrap_or(1),
             block,
-            hold: if policy.depends_on_outcome() || period == Period::InProgress { LEAST_HOLD } else { 0 },
+            hold: policy.provisional_hold(&period),
             spelling: policy.clear_on_success.into(),
             blocks_on_keep: policy.blocks_on_keep(block),
             shadow: policy.shadow,
             ..Terms::new(algorithm, 1, window)
         };
-        if let Some(max) = max.fixed() {
-            terms.set_max(max);
-        }
-        if let Setting::Fixed(cost) = self.cost {
-            terms.set_cost(cost);
-        }
+        terms.set_max(max.fixed().unwrap_or(1));
         let mut rule = Rule {
             set: catalog::counter_set(name, algorithm, window, period, self.location)?,
             key: catalog::template(self.key),

@@ -16,7 +16,7 @@ pub(crate) use setting::{KeySetting, Setting, allowance};
 pub use span::Span;
 
 use crate::{
-    algorithm::Terms,
+    algorithm::{LEAST_HOLD, Terms},
     clock::Micros,
     grammar::{Algorithm, Count, OnError, PerRequest, Template},
     observe::Admissions,
@@ -30,7 +30,8 @@ pub struct Rule {
     /// In the order of [`PerRequest`].
     pub(crate) settings: [Setting; 5],
     pub(crate) key_from: Option<KeySetting>,
-    /// The terms as they are written. Each claim starts from a copy, and adds what its call brings.
+    /// What each claim starts from. `resolve` adds the rest: per-request amounts, for which a 1 stands here,
+    /// overrides, a bucket's `burst`, the store's own hold, and the end of a period.
     pub(crate) terms: Terms,
     pub(crate) policy: Policy,
     pub(crate) location: Location,
@@ -107,6 +108,11 @@ impl Policy {
         self.count != Count::All || self.clear_on_success
     }
 
+    /// Not zero if the rule's hits stay open, as awaited hits and slots do. The limiter fits it to its store.
+    fn provisional_hold(self, period: &Period) -> Micros {
+        if self.depends_on_outcome() || *period == Period::InProgress { LEAST_HOLD } else { 0 }
+    }
+
     /// Whether a block of this length starts at a kept outcome, and not at a refusal.
     pub(crate) fn blocks_on_keep(self, block: Micros) -> bool {
         block > 0 && self.count != Count::All
@@ -167,8 +173,9 @@ impl Rule {
     }
 
     /// The same rule on other counters of its name.
-    pub(crate) fn on(&self, set: &'static CounterSet) -> Self {
-        Self { set, terms: Terms { algorithm: set.algorithm, window: set.window, ..self.terms }, ..self.clone() }
+    pub(crate) fn with_set(&self, set: &'static CounterSet) -> Self {
+        let (algorithm, window, hold) = (set.algorithm, set.window, self.policy.provisional_hold(&set.period));
+        Self { set, terms: Terms { algorithm, window, hold, ..self.terms }, ..self.clone() }
     }
 
     #[inline]
