@@ -1,6 +1,9 @@
 //! Blocks, overrides, tracking and the hook, in memory.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use actix_web::get;
 use futures_util::FutureExt;
@@ -62,11 +65,52 @@ async fn a_new_window_keeps_the_counts_through_a_sweep_and_a_new_block_applies()
 }
 
 #[actix_web::test]
+async fn an_override_of_burst_replaces_a_fixed_size_and_raises_none_that_a_request_brings() {
+    let (limiter, _) = Limiter::for_tests();
+    let written = rule!(name = "burst-written", key = "<id>", max = 3, window = "1m", algorithm = "bucket", burst = 4);
+    let unwritten = rule!(name = "burst-unwritten", key = "<id>", max = 3, window = "1m", algorithm = "bucket");
+    let eight = Override::new().burst(8);
+    limiter.set_overrides(&Overrides::new().set(written.name(), eight).set(unwritten.name(), eight)).unwrap();
+    limiter.override_key(unwritten.name(), 2, Override::new().max(2), "1h").await.unwrap();
+    for (rule, id, max, burst, size) in [
+        (&written, 1, None, None, 8),
+        (&written, 1, Some(1), None, 8),
+        (&written, 1, None, Some(4), 4),
+        (&written, 1, None, Some(9), 8),
+        (&unwritten, 1, None, None, 8),
+        (&unwritten, 1, Some(3), None, 3),
+        (&unwritten, 1, Some(9), None, 8),
+        (&unwritten, 2, Some(3), None, 8),
+    ] {
+        let (mut check, mut peek) = (limiter.check(rule, id).cost(0), limiter.peek(rule.name(), id));
+        if let Some(max) = max {
+            (check, peek) = (check.max(max), peek.max(max));
+        }
+        if let Some(burst) = burst {
+            (check, peek) = (check.burst(burst), peek.burst(burst));
+        }
+        let sizes = (check.await.unwrap().remaining(), peek.await.unwrap().limit);
+        assert_eq!(sizes, (Some(size), Some(size)), "{} {id} {max:?} {burst:?}", rule.name());
+    }
+}
+
+#[actix_web::test]
+async fn an_operators_block_tells_no_wait_beyond_its_span() {
+    let ((limiter, clock), rule) =
+        (Limiter::for_tests(), rule!(name = "hour-block", key = "<id>", max = 1, window = "1m"));
+    clock.advance(Duration::from_micros(1));
+    limiter.block(rule.name(), 1, "1h").await.unwrap();
+    let wait = limiter.check(&rule, 1).await.unwrap_err().retry_after();
+    assert_eq!(wait, Some(seconds(3600) - Duration::from_micros(1)));
+}
+
+#[actix_web::test]
 async fn a_control_that_cannot_work_names_its_cause() {
     let ((limiter, _), rule) = (Limiter::for_tests(), rule!(name = "mistaken", key = "<id>", concurrent = 1));
     let change = async |changes| limiter.override_key(rule.name(), 1, changes, "1h").await.unwrap_err().to_string();
     for (message, cause) in [
         (change(Override::new()).await, "changes nothing"),
+        (change(Override::new().enabled(true).max(1)).await, "cannot be `enabled`"),
         (change(Override::new().window("1h")).await, "no `window`"),
         (change(Override::new().burst(5)).await, "no `burst`"),
         (change(Override::new().block("soon")).await, "not a span"),

@@ -30,7 +30,7 @@ impl Limiter {
     ///
     /// # Errors
     ///
-    /// As for [`block`](Self::block), and if the rule cannot take the changes.
+    /// As for [`block`](Self::block), if the rule cannot take the changes, and for `enabled(true)`.
     pub async fn override_key(
         &self,
         rule: &str,
@@ -40,6 +40,10 @@ impl Limiter {
     ) -> Result<(), OperationError> {
         if changes == Override::new() {
             return Err(ConfigError::new("the override changes nothing; give it a `max`, say").into());
+        }
+        if changes.enabled == Some(true) {
+            let message = "a rule that is off reads no key, so one key cannot be `enabled`; to limit only some keys, override the rule with `shadow = true` and those keys with `shadow = false`";
+            return Err(ConfigError::new(message).into());
         }
         self.control_key(rule, Given::new(values), Some(changes), span.span("span")?).await
     }
@@ -167,7 +171,8 @@ impl Limiter {
             let refused = self.most_refused(name, usize::MAX).await.unwrap_or_default();
             text = refused.into_iter().find(|key| key.handle == handle).and_then(|key| key.text);
         }
-        let until_ms = (self.0.memory.clock().date() + micros(span)).div_ceil(1000);
+        // Rounded up, a block of an hour would tell its first client to wait 3,601 seconds.
+        let until_ms = (self.0.memory.clock().date() + micros(span)) / 1000;
         let control = KeyControl { text, until_ms, ..ended(&rule, handle, changes) };
         if !self.0.controls.has_room_for(&control) {
             let kind = if changes.is_some() { "an override" } else { "a block" };

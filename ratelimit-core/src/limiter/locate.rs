@@ -4,7 +4,7 @@ use super::{
     Limiter,
     claim::{Claim, Claims},
     read_key::read_key,
-    resolve::burst,
+    resolve::own_burst,
     steer::Steering,
     subject::Given,
 };
@@ -64,14 +64,15 @@ impl Limiter {
         let handle = given.values.handle().unwrap_or_else(|| self.handle(rule.set, &key));
         let mut steering = *self.steer_rule(rule, &mut None);
         self.steer_key(rule, handle, &mut steering);
-        let max = match (given.amounts[PerRequest::Max as usize], rule.max()) {
+        let own_max = given.amounts[PerRequest::Max as usize];
+        let max = match (own_max, rule.max()) {
             (Some(own), _) => Some(steering.max(allowance(own), true)),
             (None, Some(fixed)) => Some(steering.max(fixed, false)),
             (None, None) => steering.changes.max.filter(|_| steering.has_own_max),
         };
         let limit = match (max, rule.set.algorithm) {
-            (Some(max @ 1..), Algorithm::Bucket) => match burst(rule, subject).map(|burst| burst.map(allowance)) {
-                Ok(written) => Some(steering.burst(rule, written, max)),
+            (Some(max @ 1..), Algorithm::Bucket) => match own_burst(rule, subject).map(|burst| burst.map(allowance)) {
+                Ok(own) => Some(steering.burst(rule, own, max, own_max.is_some())),
                 Err(_) => steering.changes.burst.filter(|_| steering.has_own_burst),
             },
             _ => max,

@@ -91,8 +91,8 @@ impl Limiter {
         }
         if terms.algorithm == Algorithm::Bucket && terms.capacity > 0 {
             cold_path();
-            let written = burst(rule, subject)?.map(|burst| state.checked_allowance(rule, "burst", burst));
-            terms.capacity = steered.as_ref().unwrap_or(&Steering::NONE).burst(rule, written, terms.max);
+            let own = own_burst(rule, subject)?.map(|burst| state.checked_allowance(rule, "burst", burst));
+            terms.capacity = steered.as_ref().unwrap_or(&Steering::NONE).burst(rule, own, terms.max, own_max.is_some());
         }
         self.apply_hold(claim);
         if matches!(rule.set.period, Period::Calendar(_) | Period::Supplied) {
@@ -187,11 +187,11 @@ impl Limiter {
     }
 }
 
-/// A bucket's size, if it is not `max`.
+/// The `burst` that the call brings or the rule computes.
 #[inline]
-pub(super) fn burst(rule: &Rule, subject: impl Subject) -> Result<Option<i64>, Obstacle> {
+pub(super) fn own_burst(rule: &Rule, subject: impl Subject) -> Result<Option<i64>, Obstacle> {
     match rule.setting(PerRequest::Burst) {
-        Setting::Unset => Ok(subject.amount(PerRequest::Burst)),
+        Setting::Unset | Setting::Fixed(_) => Ok(subject.amount(PerRequest::Burst)),
         _ => amount(rule, PerRequest::Burst, subject).map(Some),
     }
 }

@@ -37,6 +37,16 @@ impl Steering {
         choose(self.changes.max, written, is_per_request && !self.has_own_max)
     }
 
+    /// The same for a bucket's size: the request's `own`, or else the rule's `burst`, or else the `max` in force.
+    pub(super) fn burst(&self, rule: &Rule, own: Option<u64>, max: u64, is_max_per_request: bool) -> u64 {
+        let (size, is_per_request) = match (own, rule.burst()) {
+            (Some(own), _) => (own, true),
+            (None, Some(fixed)) => (fixed, false),
+            (None, None) => (max, is_max_per_request && !self.has_own_max),
+        };
+        choose(self.changes.burst, size, is_per_request && !self.has_own_burst)
+    }
+
     /// Changes a claim's terms, whose `max` may be its request's own. Their capacity must not yet be a `burst`.
     #[cold]
     pub(super) fn apply_to(&self, terms: &mut Terms, rule: &Rule, is_max_per_request: bool) {
@@ -45,12 +55,6 @@ impl Steering {
         terms.shadow = self.changes.shadow.unwrap_or(terms.shadow);
         terms.block = self.changes.block.unwrap_or(terms.block);
         terms.blocks_on_keep = rule.policy.blocks_on_keep(terms.block);
-    }
-
-    /// A bucket's size in force, which is `max` unless one is written.
-    pub(super) fn burst(&self, rule: &Rule, written: Option<u64>, max: u64) -> u64 {
-        let is_per_request = written.is_some() && written != rule.burst();
-        choose(self.changes.burst, written.unwrap_or(max), is_per_request && !self.has_own_burst)
     }
 }
 
