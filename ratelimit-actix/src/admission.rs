@@ -29,7 +29,7 @@ pub(crate) struct Admission {
 
 impl Admission {
     /// Decides one layer's rules at one step. A pending decision goes to [`record`](Self::record).
-    #[inline(always)]
+    #[inline]
     pub(crate) fn check<'r>(
         &mut self,
         (limiter, request): (&Limiter, &HttpRequest),
@@ -52,7 +52,7 @@ impl Admission {
     }
 
     /// Lets the request go on, or makes its refusal.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn enter(&self, (limiter, request): (&Limiter, &HttpRequest), result: Result<(), Refusal>) -> Entry {
         result.map_err(|refusal| Box::new(limiter.reject(refusal).render(Some(request))))?;
         if let Some(wait) = self.permit.as_ref().and_then(|permit| permit.next_wait()) {

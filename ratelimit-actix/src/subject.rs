@@ -49,7 +49,7 @@ impl Subject for RequestSubject<'_, '_> {
     const ADVICE_IF_MISSING: &'static str = "the request has no client address to stand in. On a unix socket, set \
         `trusted_proxies([\"unix\"])` and have the proxy send the address; in a test, use `Limiter::for_tests()`.";
 
-    #[inline(always)]
+    #[inline]
     fn with_value<R>(&self, position: usize, placeholder: &Placeholder, read: impl FnOnce(Value<'_>) -> R) -> R {
         let is_anonymous = matches!(placeholder.source(), Source::Client) && self.limiter.has_no_identity(self.request);
         if is_anonymous {
@@ -68,7 +68,7 @@ impl Subject for RequestSubject<'_, '_> {
         read.and_then(|read| read(Item::Placeholder(0).number(layer, rule), each)).is_some()
     }
 
-    #[inline(always)]
+    #[inline]
     fn address(&self) -> Option<IpAddr> {
         self.limiter.address(self.request)
     }

@@ -83,7 +83,7 @@ impl Addresses {
         Ok(Self { proxies, hops: config.trusted_hops, header, no_peer, has_warned: false.into() })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn client(&self, head: &RequestHead) -> Option<IpAddr> {
         if (self.hops.is_some() || !self.proxies.is_empty()) && self.trusts(head) {
             return self.forwarded_client(head).or(self.peer(head));

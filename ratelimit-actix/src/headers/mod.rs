@@ -119,30 +119,25 @@ pub(crate) fn write(headers: &mut HeaderMap, style: HeaderStyle, standings: impl
 /// With the names known at compile time, none is cloned.
 fn write_closest<const IS_PREFIXED: bool>(headers: &mut HeaderMap, own: Figures) {
     static NAMES: [[HeaderName; 3]; 2] = [PLAIN, PREFIXED];
-    let ([_, remaining, reset], names_before) = (&NAMES[usize::from(IS_PREFIXED)], headers.len_keys());
-    let must_replace = match headers.get(remaining) {
-        Some(inner) => own.is_closer_than(inner, headers.get(reset)),
-        // Appending is quicker than inserting, and does the same if all three names are new.
-        None => {
-            put::<IS_PREFIXED>(own, |name, value| headers.append(name, value));
-            headers.len_keys() < names_before + 3
-        }
-    };
-    if must_replace {
-        replace::<IS_PREFIXED>(headers, own);
+    let (names @ [_, remaining, reset], names_before) = (&NAMES[usize::from(IS_PREFIXED)], headers.len_keys());
+    if headers.get(remaining).is_some_and(|inner| !own.is_closer_than(inner, headers.get(reset))) {
+        return;
+    }
+    // actix appends a new name faster than it inserts one, and most responses have none of these.
+    let [limit, remaining, reset] = if IS_PREFIXED { PREFIXED } else { PLAIN };
+    headers.append(limit, number(own.limit));
+    headers.append(remaining, number(own.remaining));
+    headers.append(reset, number(own.reset));
+    if headers.len_keys() < names_before + names.len() {
+        drop_earlier_values(headers, names);
     }
 }
 
 #[inline(never)]
-fn replace<const IS_PREFIXED: bool>(headers: &mut HeaderMap, figures: Figures) {
-    put::<IS_PREFIXED>(figures, |name, value| drop(headers.insert(name, value)));
-}
-
-fn put<const IS_PREFIXED: bool>(figures: Figures, mut set: impl FnMut(HeaderName, HeaderValue)) {
-    let [limit, remaining, reset] = if IS_PREFIXED { PREFIXED } else { PLAIN };
-    set(limit, number(figures.limit));
-    set(remaining, number(figures.remaining));
-    set(reset, number(figures.reset));
+fn drop_earlier_values(headers: &mut HeaderMap, names: &[HeaderName; 3]) {
+    for name in names {
+        headers.remove(name).last().into_iter().for_each(|latest| headers.append(name.clone(), latest));
+    }
 }
 
 /// What every refusal's response carries, whoever made its body.

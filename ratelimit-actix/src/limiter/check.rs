@@ -94,7 +94,7 @@ impl<'r, V: KeyValues> Check<'_, 'r, V> {
 impl<'l, V: KeyValues> Future for Check<'l, '_, V> {
     type Output = Result<Permit<'l>, Rejection>;
 
-    #[inline(always)]
+    #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let Check { limiter, inner } = self.get_mut();
         Pin::new(inner).poll(context).map_err(|refusal| limiter.reject(refusal).noted())

@@ -82,7 +82,7 @@ impl Limiter {
     }
 
     /// The client's address as it was sent.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn address(&self, request: &HttpRequest) -> Option<IpAddr> {
         self.0.addresses.client(request.head())
     }

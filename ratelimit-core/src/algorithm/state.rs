@@ -71,7 +71,7 @@ impl State {
         self.used() + 2 * terms.cost <= terms.capacity
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn admit(&mut self, terms: &Terms, now: Micros) -> Verdict {
         let receipt = Some(self.record(terms, now, || fastrand::u32(..)));
         Verdict {
@@ -201,7 +201,7 @@ impl State {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn catch_up(&mut self, terms: &Terms, now: Micros) {
         match terms.algorithm {
             Algorithm::Bucket => self.refill(terms.window, now),
@@ -246,7 +246,7 @@ impl State {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn time_to_free(&self, terms: &Terms, weight: u64, now: Micros) -> Micros {
         let freed_at = match terms.algorithm {
             Algorithm::Bucket => self.refilled_at(terms.window, weight),

@@ -99,7 +99,7 @@ impl Controls {
     }
 
     /// If the key has a control, calls `read` with how long it stays blocked, and its own override.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn read_key<R>(
         &self,
         set: &CounterSet,

@@ -91,7 +91,7 @@ impl Key {
     }
 
     /// Reads the key's bytes.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> R {
         match self.address {
             Some(address) if !self.is_buffered => with_address_bytes(address, self.ipv6_prefix, read),
@@ -106,7 +106,7 @@ impl Key {
     }
 
     /// Appends the value of one placeholder. After an error, the key is unchanged.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn push(&mut self, placeholder: &Placeholder, value: Value<'_>) -> Result<(), BadValue> {
         let Value::Address(address) = value else { return self.push_buffered(placeholder, value) };
         // Most keys are one address, which is hashed without passing through the buffer.
@@ -277,7 +277,7 @@ impl Key {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn with_address_bytes<R>(address: Address, ipv6_prefix: u8, read: impl FnOnce(&[u8]) -> R) -> R {
     if let Some([a, b, c, d]) = address.ipv4().map(u32::to_be_bytes) {
         return read(&[a, b, c, d, Kind::Ipv4 as u8]);

@@ -140,7 +140,7 @@ impl<V> Unpin for Check<'_, '_, V> {}
 impl<'l, V: KeyValues> Future for Check<'l, '_, V> {
     type Output = Decision<'l>;
 
-    #[inline(always)]
+    #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Decision<'l>> {
         let this = self.get_mut();
         let mut permit = this.limiter.empty_permit();

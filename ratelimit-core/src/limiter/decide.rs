@@ -43,7 +43,7 @@ impl Permit<'_> {
     /// assert_eq!(permit.remaining(), Some(8));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    #[inline(always)]
+    #[inline]
     pub fn decide<'r, S: Subject>(&mut self, rules: impl IntoIterator<Item = (&'r Rule, S)>) -> Deciding {
         let (limiter, claims) = (&*self.limiter, &mut self.claims);
         let (earlier, mut keys) = (claims.len(), SeenKeys::default());
@@ -99,7 +99,7 @@ impl Limiter {
     }
 
     /// Logs and measures each verdict, and makes the refusal if there is one.
-    #[inline(always)]
+    #[inline]
     pub(super) fn conclude(&self, claims: &[Claim], keys: &SeenKeys) -> Result<(), Refusal> {
         if claims.iter().any(|claim| !claim.verdict.fits) {
             self.conclude_misfits(claims, keys)?;

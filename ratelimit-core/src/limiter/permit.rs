@@ -46,7 +46,7 @@ pub(super) struct Extra {
 
 impl Limiter {
     /// A permit for nothing yet, to which an adapter adds hits with [`Permit::decide`].
-    #[inline(always)]
+    #[inline]
     pub fn empty_permit(&self) -> Permit<'_> {
         Permit {
             limiter: Cow::Borrowed(self),

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Fills `key` with one value for each of the rule's placeholders. Returns a bit for each that had none.
-#[inline(always)]
+#[inline]
 pub(super) fn read_key<S: Subject>(key: &mut Key, rule: &Rule, subject: S) -> Result<u16, ConfigError> {
     let (placeholders, mut missing) = (rule.key.placeholders(), 0);
     if rule.key.is_computed() {
@@ -21,12 +21,7 @@ pub(super) fn read_key<S: Subject>(key: &mut Key, rule: &Rule, subject: S) -> Re
     }
     for (position, placeholder) in placeholders.iter().enumerate() {
         let stand_ins = key.stand_ins;
-        if let Err(fault) = subject.with_value(
-            position,
-            placeholder,
-            #[inline(always)]
-            |value| key.push(placeholder, value),
-        ) {
+        if let Err(fault) = subject.with_value(position, placeholder, |value| key.push(placeholder, value)) {
             let address = subject.address().ok_or_else(|| bad_value(rule, placeholder, fault, S::ADVICE_IF_MISSING))?;
             key.push_stand_in(address);
         }

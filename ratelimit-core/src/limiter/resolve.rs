@@ -208,7 +208,7 @@ fn per_request(rule: &Rule, option: PerRequest, subject: impl Subject) -> Result
     }
 }
 
-#[inline(always)]
+#[inline]
 fn amount(rule: &Rule, option: PerRequest, subject: impl Subject) -> Result<i64, Obstacle> {
     subject.amount(option).or_else(|| rule.setting(option).get(subject.request())).ok_or_else(needs_request)
 }

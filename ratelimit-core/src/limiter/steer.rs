@@ -97,21 +97,16 @@ impl Limiter {
     }
 
     /// The key's digest if there is a shared store, and otherwise its hash.
-    #[inline(always)]
+    #[inline]
     pub(super) fn handle(&self, set: &CounterSet, key: &Key) -> KeyHandle {
         KeyHandle(match self.0.shared {
             Some(_) => key.with_bytes(|bytes| store::recent_digest(&self.0.memory, set, bytes)),
-            None => key
-                .with_bytes(
-                    #[inline(always)]
-                    |bytes| self.0.memory.hash(bytes),
-                )
-                .into(),
+            None => key.with_bytes(|bytes| self.0.memory.hash(bytes)).into(),
         })
     }
 
     /// The key's counter. `reset_all` moves every counter of a rule to a new, empty one.
-    #[inline(always)]
+    #[inline]
     pub(super) fn counter(&self, set: &'static CounterSet, handle: KeyHandle, epoch: u64) -> Counter {
         let digest = handle.0 ^ u128::from(epoch);
         match &self.0.shared {

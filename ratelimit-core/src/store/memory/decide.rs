@@ -33,10 +33,7 @@ impl MemoryStore {
         let entry = shard.find_mut(Fingerprint::new(counter.hash));
         // Read after the lookup, the clock takes its time while the entry is on its way from RAM.
         let now = self.0.clock.now();
-        if let Some(state) = entry.and_then(
-            #[inline(always)]
-            |entry| entry.with_room_to_spare(terms, now),
-        ) {
+        if let Some(state) = entry.and_then(|entry| entry.with_room_to_spare(terms, now)) {
             let admitted = state.admit(terms, now);
             drop(shard);
             *verdict = admitted;

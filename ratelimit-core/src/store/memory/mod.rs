@@ -161,7 +161,7 @@ impl MemoryStore {
     }
 
     /// The keyed hash that stands for a key. No client can craft a collision without its secret.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
         let mut hasher = SipHasher13::new_with_keys(self.0.secret.0, self.0.secret.1);
         match *key {

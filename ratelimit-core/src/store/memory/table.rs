@@ -57,7 +57,7 @@ impl Entry {
     }
 
     /// The state, if it is whole and a hit would leave room to spare, so that `State::admit` applies.
-    #[inline(always)]
+    #[inline]
     pub(super) fn with_room_to_spare(&mut self, terms: &Terms, now: Micros) -> Option<&mut State> {
         let Held::Whole(state) = &mut self.held else { return None };
         (!terms.are_packed() && state.has_room_to_spare(terms, now)).then(|| {
