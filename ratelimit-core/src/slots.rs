@@ -7,45 +7,29 @@ const PAGE: usize = 256;
 /// One more than the largest index.
 const SLOTS: usize = u16::MAX as usize + 1;
 
-type Page<T> = Box<[OnceLock<T>; PAGE]>;
-
 /// Values by a rule's index, each made on first use and never removed.
-pub(crate) struct Slots<T> {
-    /// Most programs need no other page, and this one is a step closer.
-    first: Page<T>,
-    /// By page number. The first place stays empty.
-    later: [OnceLock<Page<T>>; SLOTS / PAGE],
-}
-
-fn new_page<T>() -> Page<T> {
-    Box::new(std::array::from_fn(|_| OnceLock::new()))
-}
+pub(crate) struct Slots<T>([OnceLock<Box<[OnceLock<T>; PAGE]>>; SLOTS / PAGE]);
 
 impl<T> Slots<T> {
     pub(crate) fn new() -> Self {
-        Self { first: new_page(), later: std::array::from_fn(|_| OnceLock::new()) }
+        Self(std::array::from_fn(|_| OnceLock::new()))
     }
 
+    #[inline]
     pub(crate) fn get(&self, index: u16) -> Option<&T> {
-        let index = usize::from(index);
-        self.first.get(index).or_else(|| Some(&self.later[index / PAGE].get()?[index % PAGE]))?.get()
+        self.0[usize::from(index) / PAGE].get()?[usize::from(index) % PAGE].get()
     }
 
     #[inline]
     pub(crate) fn get_or_init(&self, index: u16, make: impl FnOnce() -> T) -> &T {
-        self.first
-            .get(usize::from(index))
-            .and_then(OnceLock::get)
-            .unwrap_or_else(|| self.init_or_get_later(index.into(), make))
+        self.get(index).unwrap_or_else(|| self.init(index, make))
     }
 
     #[cold]
     #[inline(never)]
-    fn init_or_get_later(&self, index: usize, make: impl FnOnce() -> T) -> &T {
-        self.first
-            .get(index)
-            .unwrap_or_else(|| &self.later[index / PAGE].get_or_init(new_page)[index % PAGE])
-            .get_or_init(make)
+    fn init(&self, index: u16, make: impl FnOnce() -> T) -> &T {
+        let page = self.0[usize::from(index) / PAGE].get_or_init(|| Box::new(std::array::from_fn(|_| OnceLock::new())));
+        page[usize::from(index) % PAGE].get_or_init(make)
     }
 }
 
