@@ -19,6 +19,7 @@ pub fn client_address(address: IpAddr) -> IpAddr {
 impl Address {
     #[inline]
     pub(super) fn ipv4(self) -> Option<u32> {
+        // This is `self.0 >> 32 == 0xffff` in two halves, which takes half the instructions.
         ((self.0 >> 64) as u64 | (self.0 as u64 >> 32 ^ 0xffff) == 0).then_some(self.0 as u32)
     }
 

@@ -117,7 +117,7 @@ impl Limiter {
         !allowed.is_empty() && key.counted_address().is_some_and(|address| allowed.holds(address))
     }
 
-    /// Replaces a provisional hold. In memory a hold never lapses, and a shared store's slot has none, since it is renewed.
+    /// Replaces a provisional hold. In memory it never lapses. A shared store's slot is renewed, and has none.
     #[inline]
     pub(super) fn apply_hold(&self, claim: &mut Claim) {
         if claim.is_open() {

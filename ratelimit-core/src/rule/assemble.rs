@@ -31,6 +31,7 @@ impl RuleBuilder {
             bail!("`window` is missing; add `.window(\"1m\")`")
         };
         let (policy, block) = (self.policy(), micros(self.block));
+        // `rule!` may bring a `max` below zero. As zero it is in range, and an override still replaces it.
         let max = match if is_set(&self.concurrent) { self.concurrent } else { self.max } {
             Setting::Fixed(..0) => Setting::Fixed(0),
             other => other,
