@@ -85,7 +85,7 @@ impl Terms {
 
 /// A counter's answer to one charge or settlement. A store with algorithms of its own fills in a
 /// `Verdict::default()`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Verdict {
     /// Whether this counter had room. The batch may still have been refused by another.
@@ -105,10 +105,15 @@ pub struct Verdict {
     pub lease: u32,
 }
 
-impl Verdict {
-    pub(crate) const EMPTY: Self =
-        Self { fits: false, blocked: false, used: 0, reset: 0, wait: 0, receipt: None, lease: 0 };
+impl Default for Verdict {
+    /// A constant is written straight into a new claim, where a derived default passes through the stack.
+    #[inline]
+    fn default() -> Self {
+        const { Self { fits: false, blocked: false, used: 0, reset: 0, wait: 0, receipt: None, lease: 0 } }
+    }
+}
 
+impl Verdict {
     /// The allowance left out of `capacity`.
     #[inline]
     pub fn remaining(&self, capacity: u64) -> u64 {

@@ -50,7 +50,7 @@ impl Claim {
             digest,
             terms: rule.terms,
             policy: rule.policy,
-            verdict: Verdict::EMPTY,
+            verdict: Verdict::default(),
             is_remote: false,
             is_repeat: false,
             is_refunded: false,

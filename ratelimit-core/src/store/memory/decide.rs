@@ -19,16 +19,13 @@ impl MemoryStore {
     #[inline(always)]
     pub(crate) fn charge_all(&self, charges: &mut [impl MemoryCharge]) {
         match charges {
-            [charge] => {
-                let (counter, terms, verdict) = charge.parts();
-                self.charge_one(*counter, terms, verdict);
-            }
+            [charge] => self.charge_one(charge.parts()),
             _ => self.admit_several(charges).unwrap_or_else(|| self.charge_several(charges)),
         }
     }
 
     #[inline(always)]
-    fn charge_one(&self, counter: CounterId, terms: &Terms, verdict: &mut Verdict) {
+    fn charge_one(&self, (&counter, terms, verdict): (&CounterId, &Terms, &mut Verdict)) {
         let mut shard = self.0.shard(counter).lock();
         let entry = shard.find_mut(Fingerprint::new(counter.hash));
         // Read after the lookup, the clock takes its time while the entry is on its way from RAM.
